@@ -1,0 +1,240 @@
+"""The limiter's operations, written once for sync and async callers and for every store."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Literal, TypeAlias
+
+from ratelimit.core.counters import BAN, MANUAL, SLOTS, Check, Counter, CountId, Policy
+from ratelimit.core.decision import Decision
+from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
+from ratelimit.core.events import DecisionEvent, by_policy, events_of
+from ratelimit.core.forks import inherited, per_process
+from ratelimit.core.keys import subject_of
+from ratelimit.core.logs import Occasional
+from ratelimit.core.rates import SECOND, Rate
+from ratelimit.core.refusals import Exhausted, Floods
+from ratelimit.core.steps import Steps, sleep
+from ratelimit.core.store import NEVER, Hit, Store, hit_ids
+
+OnStoreError: TypeAlias = Literal["local", "allow", "raise"]
+Clock: TypeAlias = Callable[[], float]
+
+SLOT_POLL = 0.05
+_MANUAL_BAN = Counter(Policy("manual", "sliding_window"), BAN, Rate(0, 0), MANUAL)
+
+
+class Engine:
+    def __init__(
+        self,
+        open_stores: Callable[[], Sequence[Store]],
+        on_store_error: OnStoreError,
+        clock: Clock | None,
+        on_decision: Callable[[DecisionEvent], object] | None,
+    ) -> None:
+        self._open_stores = open_stores
+        self._on_store_error = on_store_error
+        self._on_decision = on_decision
+        self.clock = clock
+        self._floods = Floods()
+        self._exhausted = Exhausted()
+        self._hook_failed = Occasional(logging.ERROR, "on_decision raised; the hit went ahead")
+        self._not_amended = Occasional(logging.WARNING, "A refund or settlement was lost: %s")
+        self._shadowed = Occasional(logging.INFO, "Rule %r would have refused a request")
+        self._opened: Sequence[Store] | None = None
+        per_process(self)
+
+    def start_afresh(self) -> None:
+        if self._opened:
+            inherited.append(self._opened)
+        self._opened = None
+        self._lock = threading.Lock()
+
+    @property
+    def store(self) -> Store:
+        return (self._opened or self._open())[0]
+
+    def _open(self) -> Sequence[Store]:
+        """The store and its fallbacks, at first use: only then is it known who runs us."""
+        with self._lock:
+            self._opened = self._opened or self._open_stores()
+            return self._opened
+
+    @contextmanager
+    def diverted(self, store: Store, clock: Clock | None) -> Iterator[None]:
+        """Use another store and clock for a while, as a test does."""
+        saved = self._opened, self.clock, self._floods, self._exhausted
+        self._opened, self.clock = [store], clock
+        self._floods, self._exhausted = Floods(), Exhausted()
+        try:
+            yield
+        finally:
+            self._opened, self.clock, self._floods, self._exhausted = saved
+
+    def now(self) -> int | None:
+        if self.clock is None:
+            return None
+        seconds = self.clock()
+        if not 0 <= seconds < 8e9:
+            raise ValueError(f"clock must return seconds since the epoch, not {seconds!r}")
+        return round(seconds * SECOND)
+
+    def decide(self, checks: Sequence[Check], charge: bool = True) -> Steps[Decision]:
+        store = self.store
+        hit = Hit(checks, next(hit_ids.numbers) if charge else 0, self.now())
+        started = time.perf_counter() if self._on_decision else None
+        degraded = False
+        if self._floods.table and charge and (reply := self._floods.repeat(hit)):
+            hit.reply, started = reply, None
+        else:
+            try:
+                hit.reply = yield from store.decide(hit)
+                hit.store = store
+            except StoreUnavailable as error:
+                self._absorb(error)
+                yield from self._decide_without_store(hit)
+                degraded, started = True, None
+            if any(hit.reply[2::3]):
+                yield from self._note_refusal(hit)
+            elif store.shared and not degraded and 0 in hit.reply[1::3]:
+                self._exhausted.note(hit, _instant(hit.now))
+        decision = Decision(hit, degraded)
+        if self._on_decision and charge:
+            self._report(self._on_decision, decision, started)
+        return decision
+
+    def wait(self, checks: Sequence[Check], timeout: float | None) -> Steps[Decision]:
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}")
+        clock = self.clock or time.monotonic
+        deadline = float("inf") if timeout is None else clock() + timeout
+        while not (decision := (yield from self.decide(checks))):
+            pause = decision.retry_after
+            if decision._counter and decision._counter.kind == SLOTS and not decision.banned:
+                pause = SLOT_POLL
+            if pause == float("inf") or clock() + pause > deadline:
+                break
+            if advance := getattr(clock, "advance", None):  # A fake clock: time passes at once.
+                advance(pause)
+                pause = 0
+            yield sleep(pause)
+        return decision
+
+    def amend(self, hit: Hit, indexes: Iterable[int], cost: int, *, final: bool) -> Steps[None]:
+        """Set what the hit cost those checks. After a `final` change they ignore later ones."""
+        if hit.store is None or not hit.id:
+            return
+        refusing = hit.refusing()
+        if not all(policy.shadow for policy in refusing):
+            return
+        amendments = []
+        with self._lock:
+            costs = hit.costs = hit.costs or {}
+            for index in indexes:
+                counter, key, first = hit.checks[index]
+                old = costs.get(index, first)
+                if counter.kind == BAN or counter.policy in refusing or old == NEVER:
+                    continue
+                costs[index] = NEVER if final else cost
+                if old != cost:
+                    amendments.append(hit.amendment(index, old, cost))
+                if old > cost and counter.kind != SLOTS:
+                    self._exhausted.forget_count(counter, key)
+        if not amendments:
+            return
+        try:
+            yield from hit.store.amend(hit, amendments, self.now())
+        except StoreUnavailable as error:
+            self._absorb(error)
+            self._not_amended.log(error)
+        if any(amendment.counter.kind != SLOTS for amendment in amendments):
+            self._floods.lapse()
+
+    def ban(self, subject: str, length: int) -> Steps[None]:
+        now = self.now()
+        yield from self.store.ban(subject, MANUAL, length, now)
+        self._floods.lapse()
+        self._exhausted.remember(_MANUAL_BAN, subject, 0, length, _instant(now))
+
+    def unban(self, subject: str) -> Steps[None]:
+        for store in self._open():
+            yield from store.unban(subject, manual=True)
+        self._floods.lapse()
+        self._exhausted.forget(subject, counts=False, manual_ban=True)
+
+    def reset(self, key: str, find: Callable[[Store, str], Steps[list[CountId]]]) -> Steps[None]:
+        for store in self._open():
+            ids = yield from find(store, key)
+            yield from store.delete(ids)
+            for subject in {subject_of(key), *(subject_of(id.key) for id in ids)}:
+                yield from store.unban(subject, manual=False)
+                self._exhausted.forget(subject, counts=True, manual_ban=False)
+        self._floods.lapse()
+
+    def close(self) -> Steps[None]:
+        for store in self._open():
+            yield from store.close()
+
+    def _absorb(self, error: StoreUnavailable) -> None:
+        if self._on_store_error == "raise" or isinstance(error, StoreMisconfigured):
+            raise error
+
+    def _decide_without_store(self, hit: Hit) -> Steps[None]:
+        now = _instant(hit.now)
+        hit.reply = [now]
+        for counter, _, _ in hit.checks:
+            hit.reply += (counter.capacity, 0, 0)
+        if self._on_store_error == "allow":
+            return
+        for index, check in enumerate(hit.checks):
+            if not check[0].shadow and (outcome := self._exhausted.outcome(check, now)):
+                hit.reply[3 * index + 1 : 3 * index + 4] = outcome
+        if any(hit.reply[2::3]):
+            return
+        for fallback in self._open()[1:]:
+            with suppress(StoreUnavailable):
+                hit.reply = yield from fallback.decide(hit)
+                hit.store = fallback
+                return
+
+    def _note_refusal(self, hit: Hit) -> Steps[None]:
+        if hit.store is None:
+            return
+        if hit.id and any(counter.policy.ban or counter.shadow for counter, _, _ in hit.checks):
+            yield from self._follow_breaches(hit, hit.store)
+        if hit.store is self.store and self.store.shared:
+            self._exhausted.note(hit, _instant(hit.now))
+            if hit.id:
+                self._floods.note(hit)
+
+    def _follow_breaches(self, hit: Hit, store: Store) -> Steps[None]:
+        for policy, indexes in by_policy(hit).items():
+            kinds = {hit.checks[index][0].kind for index in indexes if hit.outcome(index)[1]}
+            if policy.shadow and kinds:
+                self._shadowed.log(policy.label)
+            if policy.ban and policy.kind in kinds and BAN not in kinds:
+                index = next(i for i in indexes if hit.checks[i][0] is policy.bans[-1])
+                counter, key, _ = hit.checks[index]
+                try:
+                    left = yield from store.ban(
+                        subject_of(key), counter.scope(key), policy.ban, hit.now
+                    )
+                except StoreUnavailable:
+                    continue  # The hit is refused all the same, and the next breach bans.
+                hit.reply[3 * index + 2] = left
+
+    def _report(
+        self, hook: Callable[[DecisionEvent], object], decision: Decision, started: float | None
+    ) -> None:
+        latency = None if started is None else time.perf_counter() - started
+        for event in events_of(decision, latency, self.store.down):
+            try:
+                hook(event)
+            except Exception:
+                self._hook_failed.log(exc_info=True)
+
+
+def _instant(now: int | None) -> int:
+    return time.time_ns() // 1000 if now is None else now

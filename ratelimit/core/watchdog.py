@@ -1,0 +1,95 @@
+"""One thread that renews every lease of this process, each a third of the way through."""
+
+import asyncio
+import logging
+import math
+import threading
+import time
+import weakref
+from typing import Protocol
+
+from ratelimit.core.errors import StoreUnavailable
+from ratelimit.core.forks import per_process
+from ratelimit.core.logs import Occasional
+from ratelimit.core.steps import Steps, arun, current_loop, run
+
+IDLE_SECONDS = 5.0  # The thread ends after this long with nothing to renew.
+
+_failed = Occasional(logging.WARNING, "Could not renew a lease: %s")
+
+
+class Renewable(Protocol):
+    def renew(self) -> Steps[object]: ...
+
+
+class Watchdog:
+    """Holds its leases weakly: one that its holder has dropped runs out by itself."""
+
+    def start_afresh(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self._watched: dict[int, _Watch] = {}
+        self._wakes_at: float | None = None  # None while there is no thread.
+
+    def watch(self, lease: Renewable, seconds: float, *, in_loop: bool) -> None:
+        """With `in_loop`, renewals run in the calling event loop, as an async client needs."""
+        watch = _Watch(lease, seconds / 3, current_loop() if in_loop else None)
+        with self._changed:
+            self._watched[id(lease)] = watch
+            if self._wakes_at is None:
+                self._wakes_at = watch.due
+                threading.Thread(target=self._main, name="ratelimit-leases", daemon=True).start()
+            elif watch.due < self._wakes_at:
+                self._changed.notify()
+
+    def drop(self, lease: Renewable) -> None:
+        self._watched.pop(id(lease), None)
+
+    def _main(self) -> None:
+        while (due := self._next_due()) is not None:
+            for watch in due:
+                watch.renew()
+
+    def _next_due(self) -> "list[_Watch] | None":
+        with self._changed:
+            soonest = min((watch.due for watch in self._watched.copy().values()), default=math.inf)
+            self._wakes_at = min(soonest, time.monotonic() + IDLE_SECONDS)
+            woken = self._changed.wait(self._wakes_at - time.monotonic())
+            for key, watch in self._watched.copy().items():
+                if watch.lease() is None:
+                    self._watched.pop(key, None)
+            if soonest == math.inf and not woken and not self._watched:
+                self._wakes_at = None
+                return None
+            # Those that are nearly due go too, so that many leases share few passes.
+            now = time.monotonic()
+            return [w for w in self._watched.copy().values() if w.due - w.interval / 10 <= now]
+
+
+class _Watch:
+    __slots__ = ("due", "interval", "lease", "loop")
+
+    def __init__(
+        self, lease: Renewable, interval: float, loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        self.lease = weakref.ref(lease)
+        self.interval = interval
+        self.loop = loop
+        self.due = time.monotonic() + interval
+
+    def renew(self) -> None:
+        self.due = time.monotonic() + self.interval
+        if self.loop is None:
+            run(self._renewal())
+        elif self.loop.is_running():
+            asyncio.run_coroutine_threadsafe(arun(self._renewal()), self.loop)
+
+    def _renewal(self) -> Steps[None]:
+        try:
+            if lease := self.lease():
+                yield from lease.renew()
+        except Exception as error:  # The thread has other leases to keep.
+            _failed.log(error, exc_info=not isinstance(error, StoreUnavailable))
+
+
+watchdog = Watchdog()
+per_process(watchdog)

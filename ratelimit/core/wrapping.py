@@ -1,0 +1,77 @@
+"""Run steps before and after any function, and keep its kind: plain, coroutine or generator."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any, TypeAlias, TypeVar, cast
+
+from ratelimit.core.steps import Steps, arun, detach, run
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Leave: TypeAlias = Callable[[], Steps[None]] | None
+Enter: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Steps[Leave]]
+
+
+def is_async(function: object) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+async def to_the_end(steps: Steps[None]) -> None:
+    """Finish these steps even if the caller is cancelled meanwhile."""
+    await asyncio.shield(detach(steps))
+
+
+def guarded(function: F, enter: Enter) -> F:
+    """`enter` gets each call's arguments, and may return what to do when the call is over."""
+    if not callable(function):
+        raise TypeError(f"this decorator goes on a function, not on {function!r}")
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        leave = run(enter(args, kwargs))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            if leave:
+                run(leave())
+
+    def generator(*args: Any, **kwargs: Any) -> Any:
+        leave = run(enter(args, kwargs))
+        try:
+            return (yield from function(*args, **kwargs))
+        finally:
+            if leave:
+                run(leave())
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        leave = await arun(enter(args, kwargs))
+        try:
+            return await function(*args, **kwargs)
+        finally:
+            if leave:
+                await to_the_end(leave())
+
+    async def async_generator(*args: Any, **kwargs: Any) -> Any:
+        leave = await arun(enter(args, kwargs))
+        try:
+            async with aclosing(function(*args, **kwargs)) as items:
+                async for item in items:
+                    yield item
+        finally:
+            if leave:
+                await to_the_end(leave())
+
+    wrapper: Callable[..., Any] = plain
+    if inspect.isasyncgenfunction(function):
+        wrapper = async_generator
+    elif inspect.isgeneratorfunction(function):
+        wrapper = generator
+    elif is_async(function):
+        wrapper = coroutine
+    return cast(F, functools.wraps(function)(wrapper))

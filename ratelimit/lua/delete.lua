@@ -1,0 +1,6 @@
+-- Remove a count. Redis frees a long log in the background.
+--
+-- KEYS   the count
+-- Reply  1 if it was there, else 0
+
+return call('UNLINK', KEYS[1])

@@ -1,0 +1,38 @@
+-- A count is a key under a limit. Every algorithm offers:
+--
+--   load(count)                             set count.used; false if the call must be repeated
+--   wait(count, cost)                       microseconds until a cost within the capacity fits
+--   charge(count, id, cost)
+--   amend(count, id, at, old, new, level)   change the cost of the hit made at `at`
+--   limit_of(key)                           the amount and capacity of the latest hit
+
+local algorithms = { log = log, slots = log, bucket = bucket, counter = counter, fixed = fixed }
+
+local limits = {}
+
+-- `spec` is `kind amount capacity window group`. The group is '' or the name of a shadow rule.
+local function limit_from(spec)
+  local kind, amount, capacity, window, group = string.match(spec, '(%l+) (%d+) (%d+) (%d+) (.*)')
+  limits[spec] = {
+    algorithm = algorithms[kind],
+    amount = tonumber(amount),
+    capacity = tonumber(capacity),
+    window = tonumber(window),
+    group = group,
+    suffix = '/' .. amount,
+  }
+  return limits[spec]
+end
+
+local function new_count(key, limit)
+  return { key = key, limit = limit, used = 0, extra = 0, expired = 0, oldest = false }
+end
+
+-- What remains, and the wait until there is more.
+local function standing(count)
+  local limit = count.limit
+  local remaining = floor(limit.capacity - count.used + 1e-9)
+  if remaining < 0 then remaining = 0 end
+  if remaining >= limit.capacity then return remaining, 0 end
+  return remaining, limit.algorithm.wait(count, remaining + 1)
+end

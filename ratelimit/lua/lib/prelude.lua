@@ -1,0 +1,10 @@
+-- Shared by every script. Time is whole microseconds, which `..` and `tostring` would round:
+-- pass it to redis.call as a number, or write it with string.format.
+
+local call, tonumber = redis.call, tonumber
+local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
+
+local function server_time()
+  local time = call('TIME')
+  return time[1] * 1000000 + time[2]
+end

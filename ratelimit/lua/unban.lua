@@ -1,0 +1,11 @@
+-- Lift a subject's bans.
+--
+-- KEYS   the subject's bans
+-- ARGV   a scope to leave in place, or ''
+-- Reply  how many were lifted
+
+local lifted = 0
+for _, scope in ipairs(call('ZRANGE', KEYS[1], 0, -1)) do
+  if scope ~= ARGV[1] then lifted = lifted + call('ZREM', KEYS[1], scope) end
+end
+return lifted

@@ -1,0 +1,1 @@
+"""Where counts are kept: Redis, SQLite or memory."""

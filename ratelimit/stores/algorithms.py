@@ -1,0 +1,192 @@
+"""The four algorithms, for the memory and SQLite stores. Their twins are in lua/lib/."""
+
+import math
+from collections.abc import Iterator
+from typing import Protocol
+
+from ratelimit.core.counters import SLOTS, Counter
+
+MAX_WAIT = 1e15
+
+
+class Count(Protocol):
+    """One key under one counter. `advance` comes before any other call."""
+
+    @property
+    def used(self) -> float: ...
+
+    def advance(self, counter: Counter, now: int) -> None: ...
+
+    def wait(self, counter: Counter, cost: int, now: int) -> int:
+        """Microseconds until a cost within the capacity fits."""
+
+    def amend(
+        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
+    ) -> None:
+        """Change the cost of the hit made at `at`. A new hit is a change from 0."""
+
+    def expiry(self, counter: Counter) -> int:
+        """When all that it holds has stopped counting."""
+
+
+class Log:
+    """The exact sliding window, over entries that a store keeps in order of expiry."""
+
+    __slots__ = ()
+
+    used: int
+
+    def entries(self) -> Iterator[tuple[int, int]]:
+        """Each entry's expiry and cost, soonest first."""
+        raise NotImplementedError
+
+    def soonest(self) -> int:
+        raise NotImplementedError
+
+    def enter(self, expiry: int, id: int, cost: int) -> None:
+        raise NotImplementedError
+
+    def take(self, id: int, expiry: int | None) -> tuple[int, int] | None:
+        """Remove an entry, and return its expiry and cost. A known expiry spares a search."""
+        raise NotImplementedError
+
+    def wait(self, counter: Counter, cost: int, now: int) -> int:
+        over = self.used + cost - counter.capacity
+        if over <= 0:
+            return 0
+        if over == 1:
+            return self.soonest() - now
+        for expiry, freed in self.entries():
+            over -= freed
+            if over <= 0:
+                return expiry - now
+        raise AssertionError("a log holds less than its total")
+
+    def amend(
+        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
+    ) -> None:
+        expiry = at + counter.window
+        if old:
+            entry = self.take(id, None if counter.kind == SLOTS else expiry)  # Leases get renewed.
+            if entry is None:
+                return
+            expiry = entry[0]
+        if new and expiry > now:
+            self.enter(expiry, id, new)
+
+    def renew(self, counter: Counter, id: int, now: int) -> None:
+        if self.take(id, None):
+            self.enter(now + counter.window, id, 1)
+
+
+class Numbers:
+    """The state of an algorithm that needs constant memory."""
+
+    __slots__ = ("current", "previous", "stamp", "used")
+
+    def __init__(self, stamp: int = 0, current: float = 0, previous: int = 0) -> None:
+        self.stamp = stamp
+        self.current = current
+        self.previous = previous
+        self.used = current
+
+
+class TokenBucket(Numbers):
+    """`current` is how many tokens were out at `stamp`, which is the last charge."""
+
+    __slots__ = ()
+
+    def advance(self, counter: Counter, now: int) -> None:
+        refilled = float(max(0, now - self.stamp)) * counter.amount / counter.window
+        self.used = max(0, self.current - refilled)
+
+    def wait(self, counter: Counter, cost: int, now: int) -> int:
+        over = float(self.used) + cost - counter.capacity
+        wait = _whole(over * counter.window / max(1, counter.amount))
+        return wait and wait + max(0, self.stamp - now)
+
+    def amend(
+        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
+    ) -> None:
+        change: float = new - old
+        if change < 0:
+            # Tokens that have refilled since cannot be given back a second time.
+            refilled = float(max(0, now - at)) * counter.amount / counter.window
+            change = -min(-change, max(0, level - refilled))
+        self.stamp = max(self.stamp, now)
+        self.current = self.used = max(0, self.used + change)
+
+    def expiry(self, counter: Counter) -> int:
+        return self.stamp + _whole(float(self.current) * counter.window / max(1, counter.amount))
+
+
+class FixedWindow(Numbers):
+    """`stamp` is the start of the current window. Windows are aligned to the epoch."""
+
+    __slots__ = ()
+
+    def advance(self, counter: Counter, now: int) -> None:
+        start = now - now % counter.window
+        if start > self.stamp:
+            self.previous = int(self.current) if start == self.stamp + counter.window else 0
+            self.stamp, self.current = start, 0
+        self.used = self.current
+
+    def wait(self, counter: Counter, cost: int, now: int) -> int:
+        return 0 if self.current + cost <= counter.capacity else self.stamp + counter.window - now
+
+    def amend(
+        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
+    ) -> None:
+        if at >= self.stamp or (at == now and not old):
+            self.current = max(0, self.current + new - old)
+        elif at >= self.stamp - counter.window:
+            self.previous = max(0, self.previous + new - old)
+        self.advance(counter, now)
+
+    def expiry(self, counter: Counter) -> int:
+        return self.stamp + counter.window
+
+
+class SlidingCounter(FixedWindow):
+    """A fixed window, plus the share of the previous one that the sliding window still covers."""
+
+    __slots__ = ()
+
+    def advance(self, counter: Counter, now: int) -> None:
+        super().advance(counter, now)
+        window = counter.window
+        self.used += float(self.previous) * min(window, self.stamp + window - now) / window
+
+    def wait(self, counter: Counter, cost: int, now: int) -> int:
+        window, room = counter.window, float(counter.capacity - cost)
+        left = self.stamp + window - now
+        if self.used <= room:
+            return 0
+        if self.current <= room:
+            return _whole(left - (room - self.current) * window / self.previous)
+        return _whole(left + window - room * window / self.current)
+
+    def expiry(self, counter: Counter) -> int:
+        return self.stamp + 2 * counter.window
+
+
+NUMBERS: dict[str, type[TokenBucket | FixedWindow]] = {
+    "bucket": TokenBucket,
+    "counter": SlidingCounter,
+    "fixed": FixedWindow,
+}
+
+
+def standing(count: Count, counter: Counter, now: int) -> tuple[int, int]:
+    """What remains, and the wait until there is more."""
+    capacity = counter.capacity
+    remaining = int(capacity - count.used + 1e-9)
+    if remaining < 0:
+        remaining = 0
+    return remaining, count.wait(counter, remaining + 1, now) if remaining < capacity else 0
+
+
+def _whole(wait: float) -> int:
+    """Round up, but not for the last bit of a float."""
+    return max(0, math.ceil(min(wait, MAX_WAIT) - 0.01))

@@ -1,0 +1,86 @@
+"""From what the caller gave as `store` to the stores themselves."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+from urllib.parse import unquote
+
+from ratelimit.core.store import Store
+from ratelimit.stores.memory import MAX_KEYS, MemoryStore
+
+if TYPE_CHECKING:
+    import redis
+    import redis.asyncio
+
+RedisClient: TypeAlias = (
+    "redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster"
+)
+StoreSource: TypeAlias = "str | RedisClient | None"
+
+
+def named_store(store: StoreSource) -> StoreSource:
+    """The store given, or else the environment's. None means the embedded default."""
+    source = os.environ.get("RATELIMIT_STORE") if store is None else store
+    return (source.strip() or None) if isinstance(source, str) else source
+
+
+def check_settings(prefix: str, timeout: float) -> None:
+    if not isinstance(prefix, str) or not re.fullmatch(r"[\w.:/@-]{1,64}", prefix, re.ASCII):
+        raise ValueError(f"prefix must be 1 to 64 letters, digits or _.:/@-, not {prefix!r}")
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout < 1e6:
+        raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+
+
+def choose(
+    store: StoreSource, prefix: str, timeout: float, *, with_fallback: bool
+) -> Callable[[], list[Store]]:
+    """Check the settings now. The result opens the store, then those that stand in for it."""
+    check_settings(prefix, timeout)
+    source = named_store(store)
+    open_store = None if source is None else _opener(source, prefix, timeout)
+
+    def open_stores() -> list[Store]:
+        from ratelimit.stores.default import open_default
+
+        if open_store is None:
+            return open_default(prefix, timeout)
+        first = open_store()
+        return (
+            [first, *open_default(prefix, timeout)] if first.shared and with_fallback else [first]
+        )
+
+    return open_stores
+
+
+def _opener(source: "str | RedisClient", prefix: str, timeout: float) -> Callable[[], Store]:
+    scheme, _, rest = source.partition("://") if isinstance(source, str) else ("", "", "")
+    if scheme.lower() == "memory":
+        options = re.fullmatch(r"/?(?:\?max_keys=([1-9]\d*))?", rest)
+        if not options:
+            raise ValueError(f"store must be memory:// or memory://?max_keys=N, not {source!r}")
+        return partial(MemoryStore, int(options[1] or MAX_KEYS))
+    if scheme.lower() == "sqlite":
+        from ratelimit.stores.sqlite import SQLiteStore
+
+        return partial(SQLiteStore, _sqlite_path(rest), prefix, timeout)
+
+    from ratelimit.stores.redis.store import RedisStore
+    from ratelimit.stores.redis.topology import plan_topology
+
+    open_topology = plan_topology(source, prefix, timeout)
+    return lambda: RedisStore(open_topology())
+
+
+def _sqlite_path(rest: str) -> str:
+    """As in SQLAlchemy, three slashes begin a relative path and four an absolute one."""
+    if not rest.startswith("/") or rest.strip("/") in ("", ":memory:"):
+        raise ValueError("store must be sqlite:///relative/file or sqlite:////absolute/file")
+    path = os.path.abspath(os.path.expanduser(unquote(rest[1:])))
+    if not os.path.isdir(os.path.dirname(path)):
+        raise ValueError(
+            f"the folder of the SQLite file {path!r} does not exist. "
+            "An absolute path takes four slashes: sqlite:////var/lib/app/limits.db"
+        )
+    return path

@@ -1,0 +1,128 @@
+"""The operations of a store that runs in this process, over storage that a subclass gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
+
+from ratelimit.core.counters import BAN, MANUAL, Check, Counter, CountId
+from ratelimit.core.steps import Steps
+from ratelimit.core.store import FOREVER, NEVER, Amendment, Hit
+from ratelimit.stores.algorithms import Count, Log, standing
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+
+class EmbeddedStore(ABC):
+    needs_loop = False
+    down = False
+
+    @abstractmethod
+    def _atomically(self, work: Callable[[A, int], T], argument: A, now: int | None) -> Steps[T]:
+        """Call `work(argument, now)` alone. The real time is read only once the turn has come."""
+
+    @abstractmethod
+    def _load(self, counter: Counter, key: str) -> Count:
+        """The count, or an empty one that is kept only if it is saved."""
+
+    @abstractmethod
+    def _save(self, counter: Counter, key: str, count: Count, now: int) -> None: ...
+
+    @abstractmethod
+    def _note_refusal(self, counter: Counter, key: str) -> None: ...
+
+    @abstractmethod
+    def _bans_of(self, key: str) -> dict[str, int] | None:
+        """When each ban on the key's subject ends, by scope."""
+
+    @abstractmethod
+    def _set_bans(self, subject: str, bans: dict[str, int], now: int) -> None: ...
+
+    @abstractmethod
+    def _ids(self) -> Iterable[CountId]: ...
+
+    @abstractmethod
+    def _delete(self, ids: Sequence[CountId], now: int) -> None: ...
+
+    def decide(self, hit: Hit) -> Steps[list[int]]:
+        return self._atomically(self._decide, hit, hit.now)
+
+    def _decide(self, hit: Hit, now: int) -> list[int]:
+        reply = [now]
+        counts = []
+        refused: tuple[object, ...] = ()  # Shadow policies, and None for the live ones together.
+        for counter, key, cost in hit.checks:
+            if counter.kind == BAN:
+                bans = self._bans_of(key)
+                wait = time_left(bans.get(counter.scope(key), 0), now) if bans else 0
+            else:
+                count = self._load(counter, key)
+                count.advance(counter, now)
+                wait = NEVER if cost > counter.capacity else count.wait(counter, cost, now)
+                counts.append((count, counter, key, cost, len(reply)))
+            reply += (1, wait, 0)
+            if wait:
+                refused += (counter.policy if counter.shadow else None,)
+                self._note_refusal(counter, key)
+
+        charging = hit.id and None not in refused
+        for count, counter, key, cost, place in counts:
+            if charging and cost and counter.policy not in refused:
+                count.amend(counter, hit.id, now, 0, cost, 0, now)
+                self._save(counter, key, count, now)
+            reply[place], reply[place + 2] = standing(count, counter, now)
+        return reply
+
+    def amend(self, hit: Hit, amendments: Sequence[Amendment], now: int | None) -> Steps[None]:
+        def work(hit: Hit, now: int) -> None:
+            for counter, key, old, new, level in amendments:
+                count = self._load(counter, key)
+                count.advance(counter, now)
+                count.amend(counter, hit.id, hit.reply[0], old, new, level, now)
+                self._save(counter, key, count, now)
+
+        return self._atomically(work, hit, now)
+
+    def renew(self, hit: Hit, slots: Sequence[Check], now: int | None) -> Steps[None]:
+        def work(hit: Hit, now: int) -> None:
+            for counter, key, _ in slots:
+                count = self._load(counter, key)
+                count.advance(counter, now)
+                assert isinstance(count, Log)
+                count.renew(counter, hit.id, now)
+                self._save(counter, key, count, now)
+
+        return self._atomically(work, hit, now)
+
+    def ban(self, subject: str, scope: str, length: int, now: int | None) -> Steps[int]:
+        def work(subject: str, now: int) -> int:
+            bans = {s: end for s, end in (self._bans_of(subject) or {}).items() if end > now}
+            if scope == MANUAL or scope not in bans:
+                bans[scope] = FOREVER if length == NEVER else now + length
+                self._set_bans(subject, bans, now)
+            return time_left(bans[scope], now)
+
+        return self._atomically(work, subject, now)
+
+    def unban(self, subject: str, *, manual: bool) -> Steps[bool]:
+        def work(subject: str, now: int) -> bool:
+            bans = self._bans_of(subject) or {}
+            kept = {scope: end for scope, end in bans.items() if scope == MANUAL and not manual}
+            if kept != bans:
+                self._set_bans(subject, kept, 0)
+            return kept != bans
+
+        return self._atomically(work, subject, 0)
+
+    def find(self, subjects: Collection[str] | None) -> Steps[list[CountId]]:
+        def work(subjects: Collection[str] | None, now: int) -> list[CountId]:
+            return [id for id in self._ids() if id.belongs_to(subjects)]
+
+        return self._atomically(work, subjects, 0)
+
+    def delete(self, ids: Sequence[CountId]) -> Steps[None]:
+        return self._atomically(self._delete, ids, 0)
+
+
+def time_left(end: int, now: int) -> int:
+    return NEVER if end == FOREVER else max(0, end - now)

@@ -1,0 +1,59 @@
+"""Stop calling a node that has failed, and probe it in the background until it answers."""
+
+import copy
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+
+from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
+from ratelimit.core.logs import logger
+from ratelimit.core.steps import Steps, current_loop, detach, in_thread, run, sleep
+
+PROBE_INTERVAL = 0.2
+
+
+class Breaker:
+    """`outages` holds the failure of each node that is down, by name."""
+
+    def __init__(self, probe: Callable[[str], Steps[None]], *, in_loop: bool) -> None:
+        self.outages: dict[str, StoreUnavailable] = {}
+        self._probe = weakref.WeakMethod(probe)  # A dropped limiter takes its probes with it.
+        self._in_loop = in_loop
+        self._lock = threading.Lock()
+
+    def trip(self, name: str, key: str, failure: StoreUnavailable) -> None:
+        """`key` is one of the node's. After a failover, the probe follows it to the successor."""
+        # A copy has no traceback, which would keep the failed call's frames alive.
+        outage = StoreUnavailable(str(failure))
+        outage.__cause__ = copy.copy(failure.__cause__)
+        with self._lock:
+            if name in self.outages:
+                return
+            self.outages[name] = outage
+        logger.error("%s. Hits go by on_store_error until it is back.", str(failure).rstrip("."))
+        probing = self._keep_probing(name, key, outage)
+        if self._in_loop:
+            current_loop().call_soon_threadsafe(detach, probing)
+        else:
+            in_thread(partial(run, probing))
+
+    def _keep_probing(self, name: str, key: str, outage: StoreUnavailable) -> Steps[None]:
+        try:
+            while True:
+                yield sleep(PROBE_INTERVAL)
+                probe = self._probe()
+                if probe is None or self.outages.get(name) is not outage:
+                    return
+                try:
+                    yield from probe(key)
+                except StoreMisconfigured:
+                    return  # Callers must see this one.
+                except StoreUnavailable:
+                    del probe
+                    continue
+                logger.warning("Redis is back%s.", f" after the failure of {name}" if name else "")
+                return
+        finally:
+            if self.outages.get(name) is outage:
+                del self.outages[name]

@@ -1,0 +1,80 @@
+"""List and describe what is stored, on every node, without holding any of them up."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ratelimit.core.counters import BAN, CountId
+from ratelimit.core.steps import Steps
+from ratelimit.core.store import Usage
+from ratelimit.stores.redis.layout import Layout, moment
+from ratelimit.stores.redis.node import Node
+from ratelimit.stores.redis.runner import Runner
+from ratelimit.stores.redis.scripts import Call, Command, Value, script
+
+SCAN_PAGE = 1000
+KEYS_PER_SCRIPT = 100
+KEYS_PER_TRIP = 1000
+SLOW = 5.0  # Seconds allowed for a trip, on top of the timeout.
+
+
+def find(runner: Runner, layout: Layout, subjects: Collection[str] | None) -> Steps[list[CountId]]:
+    # An encoded subject holds none of the characters that a pattern treats specially.
+    pattern = f"*{next(iter(subjects))}*" if subjects and len(subjects) == 1 else "*"
+    found: set[CountId | None] = set()
+    for node in (yield from runner.primaries()):
+        cursor = None
+        while cursor != 0:
+            scan = "SCAN", cursor or 0, "MATCH", layout.start + pattern, "COUNT", SCAN_PAGE
+            (reply,) = yield from runner.aside(node, [scan], SLOW)
+            if isinstance(reply, Exception):
+                raise runner.failure(node, reply) from reply
+            # A user's cluster client gives a cursor for each node that it asked.
+            cursor = int(sum(reply[0].values()) if isinstance(reply[0], dict) else reply[0])
+            found.update(map(layout.parse, reply[1]))
+    return [id for id in found if id and id.belongs_to(subjects)]
+
+
+def survey(
+    runner: Runner, layout: Layout, ids: Sequence[CountId], now: int | None
+) -> Steps[list[Usage]]:
+    by_node: dict[Node | None, list[tuple[CountId, str]]] = {}
+    for id in ids:
+        key = layout.key(id.key, id.counter_id)
+        by_node.setdefault(runner.topology.locate(key), []).append((id, key))
+
+    usages: list[Usage] = []
+    for held in by_node.values():
+        for start in range(0, len(held), KEYS_PER_TRIP):
+            page = held[start : start + KEYS_PER_TRIP]
+            replies = yield from _describe(runner, page, now)
+            for (id, key), reply in zip(page, replies, strict=True):
+                while not isinstance(reply, list):  # It moved, or needs another turn.
+                    call = Call(script("survey"), [key], _args(id, moment(now)))
+                    reply = yield from runner.run(call)
+                if id.kind == BAN:
+                    bans = zip(reply[::2], reply[1::2], strict=True)
+                    usages += [Usage(id._replace(name=s.decode()), 0, 0, left) for s, left in bans]
+                elif reply[0]:
+                    usages.append(Usage(id, *reply))
+    return usages
+
+
+def _args(id: CountId, when: tuple[int, str]) -> tuple[Value, ...]:
+    return 1, *when, id.kind, id.window
+
+
+def _describe(runner: Runner, page: list[tuple[CountId, str]], now: int | None) -> Steps[list[Any]]:
+    size = 1 if runner.topology.by_slot else KEYS_PER_SCRIPT
+    parcels = [page[start : start + size] for start in range(0, len(page), size)]
+    lua, when = script("survey"), moment(now)
+    commands: list[Command] = []
+    for parcel in parcels:
+        args = [value for id, _ in parcel for value in _args(id, when)]
+        head = ("EVALSHA", lua.sha) if commands else ("EVAL", lua.source)
+        commands.append((*head, len(parcel), *[key for _, key in parcel], "", *args))
+    replies = yield from runner.aside(page[0][1], commands, SLOW)
+    return [
+        each
+        for parcel, reply in zip(parcels, replies, strict=True)
+        for each in (reply if isinstance(reply, list) else [None] * len(parcel))
+    ]

@@ -1,0 +1,88 @@
+"""One Redis server, and this process's connections to it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from ratelimit.core.steps import Steps, blocking_await
+from ratelimit.stores.redis.courier import Courier
+from ratelimit.stores.redis.lanes import LoopLane, ThreadLane
+from ratelimit.stores.redis.scripts import Call, Command
+from ratelimit.stores.redis.wires import ASYNC_ONLY, Wire
+
+MAX_SPARE_WIRES = 8
+
+Loop = asyncio.AbstractEventLoop | None  # None stands for the threads.
+
+
+class Node:
+    def __init__(
+        self,
+        name: str,
+        open_wire: Callable[[bool], Wire],
+        hire: Callable[[Wire], Courier],
+        needs_loop: bool,
+    ) -> None:
+        self.name = name
+        self._open_wire = open_wire
+        self._hire = hire
+        self._threads = ThreadLane(hire(open_wire(False)))
+        self._loops: dict[asyncio.AbstractEventLoop, LoopLane] = {}
+        self._spares: dict[Loop, list[Wire]] = {}
+        self.send = self._send_through_loop if needs_loop else self._threads.send
+
+    def _send_through_loop(self, call: Call) -> Any:
+        through_loop = blocking_await.get()
+        if through_loop is None:
+            raise TypeError(ASYNC_ONLY)
+
+        async def send() -> Any:
+            return await self.asend(call)
+
+        return through_loop(send)
+
+    def asend(self, call: Call) -> Awaitable[Any]:
+        loop = asyncio.get_running_loop()
+        lane = self._loops.get(loop)
+        if lane is None:
+            self._forget_closed_loops()
+            lane = self._loops[loop] = LoopLane(self._hire(self._open_wire(True)), loop)
+        return lane.send(call)
+
+    def aside(self, commands: Sequence[Command], patience: float) -> Steps[list[Any]]:
+        """Send on a connection of its own, so that a slow or blocking command delays no one."""
+        loop = yield _no_loop, _this_loop, None
+        self._forget_closed_loops()
+        spares = self._spares.setdefault(loop, [])
+        try:
+            wire = spares.pop()
+        except IndexError:
+            wire = self._open_wire(loop is not None)
+        replies: list[Any] = yield wire.step((commands, patience))
+        if len(spares) < MAX_SPARE_WIRES:
+            spares.append(wire)
+        else:
+            wire.close()
+        return replies
+
+    def close(self) -> None:
+        for lane in (self._threads, *list(self._loops.values())):
+            lane.close()
+        spares, self._spares = self._spares, {}
+        for wires in spares.values():
+            for wire in wires:
+                wire.close()
+
+    def _forget_closed_loops(self) -> None:
+        for loop in [*self._loops, *self._spares]:
+            if loop and loop.is_closed():
+                self._loops.pop(loop, None)
+                self._spares.pop(loop, None)
+
+
+def _no_loop(_: None) -> Loop:
+    return None
+
+
+async def _this_loop(_: None) -> Loop:
+    return asyncio.get_running_loop()

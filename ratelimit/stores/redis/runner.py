@@ -1,0 +1,138 @@
+"""Run a script wherever its keys are, within one deadline, or raise `StoreUnavailable`."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from redis.exceptions import (
+    AskError,
+    MovedError,
+    RedisClusterException,
+    ResponseError,
+    TryAgainError,
+)
+
+from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
+from ratelimit.core.steps import Steps, result_of, sleep
+from ratelimit.stores.redis.node import Node
+from ratelimit.stores.redis.scripts import Call, Command
+from ratelimit.stores.redis.topology import Topology
+
+FAILURES = (redis.RedisError, RedisClusterException, OSError)
+
+# Redis 6.2 gives errors inside scripts no class of their own, so these go by their text.
+_BAD_SETTINGS = re.compile(
+    r"NOPERM|no permissions|ACL failure|executing the script can't|WRONGPASS|NOAUTH|AUTH <password>"
+    r"|DB index|SELECT is not allowed|cluster support disabled|unknown command"
+    r"|CERTIFICATE_VERIFY_FAILED|CERTIFICATE_REQUIRED|WRONG_VERSION_NUMBER",
+    re.IGNORECASE,
+)
+
+
+class NodeDown(StoreUnavailable):
+    """The failure is the node's, not this call's: others would meet it too."""
+
+
+class SlotMoving(StoreUnavailable):
+    """A cluster is moving the slot, and serves only calls of one key meanwhile."""
+
+
+class Runner:
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self._accepted = False  # Redis has taken these settings at least once.
+
+    def run(self, call: Call, deadline: float | None = None, *, whole: bool = True) -> Steps[Any]:
+        """Unless `whole`, a moving slot raises `SlotMoving` at once, for the caller to split up."""
+        topology = self.topology
+        call.deadline = deadline or time.monotonic() + topology.timeout
+        node = topology.locate(call.keys[0])
+        while True:
+            try:
+                if node is None:
+                    node = yield from self._locate(call.keys[0], None, call.deadline)
+                reply = yield node.send, node.asend, call
+            except FAILURES as error:
+                reply = error
+            if not isinstance(reply, Exception):
+                self._accepted = True
+                return reply
+            if isinstance(reply, TryAgainError) and not whole:
+                raise SlotMoving(str(reply)) from reply
+            node = yield from self._redirect(call, node, reply)
+
+    def aside(self, where: str | Node, commands: Sequence[Command], wait: float = 0) -> Steps[Any]:
+        """Send plain commands, which may block for `wait` seconds, to a node or a key's node.
+
+        They may be sent twice. Redis's errors are returned in place of their replies.
+        """
+        timeout = self.topology.timeout
+        deadline = time.monotonic() + timeout + wait
+        try:
+            node = self.topology.locate(where) if isinstance(where, str) else where
+            if node is None:
+                node = yield from self._locate(str(where), None, deadline)
+            try:
+                return (yield from node.aside(commands, timeout + wait))
+            except redis.ConnectionError:  # A spare connection may have died while it lay idle.
+                node.close()
+                return (yield from node.aside(commands, max(0.01, deadline - time.monotonic())))
+        except FAILURES as error:
+            raise self.failure(where if isinstance(where, Node) else None, error) from error
+
+    def primaries(self) -> Steps[list[Node]]:
+        if self.topology.can_move:
+            try:
+                yield result_of(self.topology.refresh(None), 4 * self.topology.timeout)
+            except FAILURES as error:
+                raise self.failure(None, error) from error
+        return self.topology.primaries()
+
+    def failure(self, node: Node | None, error: Exception) -> StoreUnavailable:
+        place = f"Redis at {node.name}" if node else "Redis"
+        reason = str(error) or "no reply in time"
+        if isinstance(error, MovedError) and not self.topology.by_slot:
+            return StoreMisconfigured(f"{place} is part of a cluster: use redis+cluster://")
+        refused = isinstance(error, redis.AuthenticationError) or _BAD_SETTINGS.search(reason)
+        if refused and not self._accepted:
+            return StoreMisconfigured(f"{place} refuses the store's settings: {reason}")
+        this_call_only = "WRONGTYPE" in reason or isinstance(error, TryAgainError)
+        return (StoreUnavailable if this_call_only else NodeDown)(f"{place} failed: {reason}")
+
+    def _locate(self, key: str, suspect: Node | None, deadline: float) -> Steps[Node]:
+        found = self.topology.refresh(suspect)
+        yield result_of(found, max(0.0 if suspect else 0.05, deadline - time.monotonic()))
+        node = self.topology.locate(key)
+        if node is None:
+            raise redis.ConnectionError("no node of the cluster serves the key's slot")
+        return node
+
+    def _redirect(self, call: Call, node: Node | None, error: Exception) -> Steps[Node | None]:
+        """Where to send the call next. Raises if there is nowhere, or no time."""
+        if not isinstance(error, FAILURES):
+            raise error
+        topology = self.topology
+        overdue = time.monotonic() - call.deadline
+        call.asking = False
+        if topology.can_move and node:
+            if isinstance(error, AskError) and overdue < topology.timeout:
+                host = error.host or node.name.rpartition(":")[0]
+                target = topology.node_at((host, int(error.port)))
+                if isinstance(error, MovedError):
+                    topology.moved(error.slot_id, target)
+                else:
+                    call.asking = True
+                return target
+            if isinstance(error, TryAgainError) and overdue < 0:
+                yield sleep(0.002)
+                return topology.locate(call.keys[0])
+            if not isinstance(error, ResponseError) or "read only" in str(error).lower():
+                try:
+                    successor = yield from self._locate(call.keys[0], node, call.deadline)
+                    if successor is not node and time.monotonic() < call.deadline:
+                        return successor
+                except FAILURES:
+                    pass  # The first error says more.
+        raise self.failure(node, error) from error

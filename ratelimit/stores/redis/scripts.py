@@ -1,0 +1,52 @@
+"""The Lua files, and the calls that run them."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+Value: TypeAlias = str | bytes | int | float
+Command: TypeAlias = tuple[Value, ...]
+
+
+class Script:
+    """A file of lua/, behind the prelude and the files of lua/lib/ that its `uses:` line names."""
+
+    def __init__(self, name: str) -> None:
+        folder = files("ratelimit") / "lua"
+        body = (folder / f"{name}.lua").read_text("utf-8")
+        uses = re.search(r"^-- uses: (.*)$", body, re.MULTILINE)
+        libraries = ["prelude", *(uses[1].split() if uses else ())]
+        parts = [(folder / "lib" / f"{library}.lua").read_text("utf-8") for library in libraries]
+        self.name = name
+        self.source = "\n".join([*parts, body])
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        self.batches = "batch" in libraries
+
+
+script = cache(Script)
+
+
+class Call:
+    """One run of a script, on its way through a lane.
+
+    Any call may be sent twice. One that would then count twice is marked `once`, and its batch
+    leaves a note by which the script knows it again.
+    """
+
+    __slots__ = ("args", "asking", "deadline", "keys", "once", "result", "script", "waiter")
+
+    deadline: float
+    result: Any
+    waiter: Any
+
+    def __init__(
+        self, script: Script, keys: Sequence[str], args: Sequence[Value], once: bool = False
+    ) -> None:
+        self.script = script
+        self.keys = keys
+        self.args = args
+        self.once = once
+        self.asking = False  # Its slot is moving, and the old node sent it on.

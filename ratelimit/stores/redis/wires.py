@@ -1,0 +1,220 @@
+"""A wire sends commands together and returns their replies, with Redis's errors among them.
+
+Our own wires hold a redis-py connection, which skips the cost of its client and pool.
+"""
+
+import asyncio
+import inspect
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any, Protocol
+
+import hiredis
+import redis
+from redis.exceptions import ResponseError
+
+from ratelimit.core.steps import Step, in_thread
+from ratelimit.stores.redis.scripts import Command
+
+Request = tuple[Sequence[Command], float]  # What to send, and how many seconds to wait.
+
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+
+STALL = 0.02  # A timer this late means that the loop was blocked, and Redis may not be to blame.
+MAX_STALLS = 20
+
+ASYNC_ONLY = (
+    "The store is an async Redis client, which sync code cannot use. "
+    "Call the method that starts with 'a', or give a URL as the store."
+)
+
+
+class Unreachable(redis.ConnectionError):
+    """No connection could be made, so nothing was sent and trying again at once will not help."""
+
+
+class Wire(Protocol):
+    def step(self, request: Request) -> Step: ...
+
+    def close(self) -> None: ...
+
+
+def _connect_failed(error: Exception) -> Exception:
+    return Unreachable(str(error)) if type(error) is redis.ConnectionError else error
+
+
+class HeldWire:
+    def __init__(self, connection_class: type, options: dict[str, Any], patience: float) -> None:
+        self._connection_class = connection_class
+        self._options = {**options, "socket_timeout": patience, "socket_connect_timeout": patience}
+        self._patience = patience
+        self._connection: Any = None
+
+    def step(self, request: Request) -> Step:
+        return self._send, self._send, request  # type: ignore[return-value]
+
+    def _send(self, request: Request) -> list[Any]:
+        commands, patience = request
+        if self._connection is None:
+            # A name lookup has no timeout, and each step of a handshake has its own.
+            self._connection = in_thread(self._connect).result(patience)
+        connection = self._connection
+        try:
+            connection.send_packed_command([b"".join(map(_pack, commands))], False)
+            if patience != self._patience and not connection.can_read(patience):
+                raise TimeoutError("no reply in time")
+            replies = []
+            for _ in commands:
+                try:
+                    replies.append(connection.read_response())
+                except ResponseError as error:
+                    replies.append(error.with_traceback(None))
+        except BaseException:
+            self.close()
+            raise
+        return replies
+
+    def _connect(self) -> Any:
+        connection = self._connection_class(**self._options)
+        try:
+            connection.connect()
+        except redis.RedisError as error:
+            raise _connect_failed(error) from error.__context__
+        return connection
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.disconnect()
+
+
+class Patience:
+    """Like `asyncio.timeout`, but it does not count time for which the loop itself was blocked."""
+
+    __slots__ = ("_cancellations", "_expired", "_loop", "_seconds", "_task", "_timer")
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._expired = False
+
+    def __enter__(self) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._task: Any = asyncio.current_task(loop)
+        self._timer = loop.call_later(self._seconds, self._fire, loop.time() + self._seconds, 0)
+
+    def _fire(self, due: float, stalls: int) -> None:
+        now = self._loop.time()
+        if now - due > STALL and stalls < MAX_STALLS:
+            grace = min(self._seconds, 5 * STALL)
+            self._timer = self._loop.call_later(grace, self._fire, now + grace, stalls + 1)
+        else:
+            self._expired = True
+            self._cancellations = self._task.cancelling()
+            self._task.cancel()
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
+        self._timer.cancel()
+        ours = self._expired and self._task.uncancel() <= self._cancellations
+        if ours and kind is asyncio.CancelledError:
+            raise TimeoutError("no reply in time") from None
+
+
+class AsyncHeldWire:
+    def __init__(self, connection_class: type, options: dict[str, Any]) -> None:
+        self._connection_class = connection_class
+        self._options = {**options, "socket_timeout": None, "socket_connect_timeout": None}
+        self._connection: Any = None
+        self._keeper: AsyncGenerator[None, None] | None = None
+
+    def step(self, request: Request) -> Step:
+        return self._send, self._send, request
+
+    async def _send(self, request: Request) -> list[Any]:
+        commands, patience = request
+        if self._keeper is None:
+            self._connection = self._connection_class(**self._options)
+            self._keeper = _close_at_the_end(self._connection)
+            await anext(self._keeper)
+        connection = self._connection
+        try:
+            with Patience(patience):
+                if not connection.is_connected:
+                    await self._connect()
+                packed = b"".join(map(_pack, commands))
+                await connection.send_packed_command(packed, False)
+                replies = []
+                for _ in commands:
+                    try:
+                        replies.append(await connection.read_response())
+                    except ResponseError as error:
+                        replies.append(error.with_traceback(None))
+        except (Exception, asyncio.CancelledError):
+            await connection.disconnect(nowait=True)
+            raise
+        return replies
+
+    async def _connect(self) -> None:
+        try:
+            await self._connection.connect()
+        except redis.RedisError as error:
+            raise _connect_failed(error) from error.__context__
+
+    def close(self) -> None:
+        """Dropping the keeper has its loop close the connection, whichever thread we are in."""
+        self._keeper = None
+
+
+async def _close_at_the_end(connection: Any) -> AsyncGenerator[None, None]:
+    """A loop finishes its async generators when it ends, or when they are dropped."""
+    try:
+        yield
+    finally:
+        await connection.disconnect(nowait=True)
+
+
+def is_async(client: Any) -> bool:
+    return inspect.iscoroutinefunction(client.execute_command)
+
+
+class ClientWire:
+    """The user's own client, through its ordinary path."""
+
+    def __init__(self, client: Any, cluster_node: tuple[str, int] | None) -> None:
+        self._client = client
+        self._cluster_node = cluster_node
+        self._is_async = is_async(client)
+
+    def step(self, request: Request) -> Step:
+        return self._send, self._asend, request
+
+    def _send(self, request: Request) -> list[Any]:
+        if self._is_async:
+            raise TypeError(ASYNC_ONLY)
+        replies = []
+        for command in request[0]:
+            try:
+                replies.append(self._execute(command))
+            except ResponseError as error:
+                replies.append(error)
+        return replies
+
+    async def _asend(self, request: Request) -> list[Any]:
+        async def send(command: Command) -> Any:
+            try:
+                return await self._execute(command)
+            except ResponseError as error:
+                return error
+
+        commands, patience = request
+        with Patience(patience):
+            if not self._is_async:
+                return await asyncio.to_thread(self._send, request)
+            return [await send(command) for command in commands]
+
+    def _execute(self, command: Command) -> Any:
+        options: dict[str, Any] = {"NEVER_DECODE": True}
+        if self._cluster_node and command[0] == "SCAN":
+            options["target_nodes"] = self._client.get_node(*self._cluster_node)
+        return self._client.execute_command(*command, **options)
+
+    def close(self) -> None:
+        """The client is the user's to close."""
