@@ -1,0 +1,1 @@
+"""Web policy, written once for every adapter: rules, keys, headers and refusals."""

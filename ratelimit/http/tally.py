@@ -1,0 +1,119 @@
+"""All that the limiters decided about one request, and what is still to do when it is answered."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
+from typing import Any, NamedTuple, TypeAlias
+
+from ratelimit.core.counters import SLOTS, Policy
+from ratelimit.core.decision import Decision
+from ratelimit.core.engine import Engine
+from ratelimit.core.errors import StoreUnavailable
+from ratelimit.core.events import by_policy
+from ratelimit.core.leases import Lease
+from ratelimit.core.logs import Occasional
+from ratelimit.core.steps import Steps, resolved
+from ratelimit.core.store import Hit
+from ratelimit.http.headers import Headers, HeaderStyle, headers_for
+from ratelimit.http.visit import Visit
+
+PLACE = "ratelimit.tally"  # In the ASGI scope or the WSGI environ.
+
+_not_refunded = Occasional(
+    logging.ERROR, "A request stays counted, as count_if or the store failed"
+)
+
+
+class Reply(NamedTuple):
+    """A response as `count_if` sees it, on any framework. Header names are in lower case."""
+
+    status_code: int
+    headers: Mapping[str, str]
+
+
+CountIf: TypeAlias = Callable[[Reply], bool | Awaitable[bool]]
+OnLimited: TypeAlias = Callable[[Any, Decision], Any]
+
+
+class Tally:
+    """The outermost layer that sees the response *owns* the tally, and completes it for all."""
+
+    __slots__ = ("conditions", "decisions", "leases", "on_limited", "owned", "visit")
+
+    def __init__(self) -> None:
+        self.decisions: list[tuple[Decision, HeaderStyle]] = []
+        self.conditions: list[tuple[CountIf, Engine, Hit, Policy]] = []
+        self.leases: list[Lease] = []
+        self.owned = False
+        self.on_limited: OnLimited | None = None
+        self.visit: Visit | None = None
+
+    @classmethod
+    def within(cls, place: MutableMapping[str, Any]) -> "Tally":
+        tally: Tally | None = place.get(PLACE)
+        if tally is None:
+            tally = place[PLACE] = cls()
+        return tally
+
+    def claim(self) -> bool:
+        """Whether the caller has become the owner."""
+        free, self.owned = not self.owned, True
+        return free
+
+    def headers(self) -> Headers:
+        """One set, for the tightest decision."""
+        if len(self.decisions) == 1:
+            return headers_for(*self.decisions[0])
+        return headers_for(*min(self.decisions, key=_slack)) if self.decisions else []
+
+    def respond(self, status: int, headers: Iterable[tuple[str, str]]) -> Steps[None]:
+        """Refund the rules whose `count_if` says that this response does not count."""
+        reply = Reply(status, {name.lower(): value for name, value in headers})
+        conditions, self.conditions = self.conditions, []
+        for count_if, engine, hit, policy in conditions:
+            rates = [i for i in by_policy(hit).get(policy, ()) if hit.checks[i][0].kind != SLOTS]
+            try:
+                if not (yield from resolved(count_if(reply))):
+                    yield from engine.amend(hit, rates, 0, final=True)
+            except Exception as error:  # The view has done its work, and its answer must go out.
+                _not_refunded.log(exc_info=not isinstance(error, StoreUnavailable))
+
+    def release(self) -> Steps[None]:
+        leases, self.leases = self.leases, []
+        for lease in leases:
+            yield from lease.release()
+
+
+def _slack(entry: tuple[Decision, HeaderStyle]) -> tuple[int, bool, int, int]:
+    decision, style = entry
+    says_little = style is None or decision._counter is None or decision._counter.kind == SLOTS
+    return -decision._retry, says_little, decision._remaining, -decision._reset
+
+
+def tally_of(request: Any) -> Tally:
+    for name in ("scope", "environ"):
+        place = getattr(request, name, request)
+        if isinstance(place, Mapping) and isinstance(tally := place.get(PLACE), Tally):
+            return tally
+    raise LookupError("this request has not passed a rate-limit middleware, extension or decorator")
+
+
+def decision_of(request: Any, name: str | None = None) -> Decision:
+    """The request's decision, to read, `settle` or `refund`.
+
+    It is that of the rules nearest to the view, or given a `name`, of just the rule so named.
+    """
+    for decision, _ in reversed(tally_of(request).decisions):
+        if name is None:
+            return decision
+        for policy, indexes in by_policy(decision._hit).items():
+            if policy.title == name:
+                return Decision(decision._hit, decision.degraded, indexes)
+    if name is not None:
+        raise LookupError(f"no rule named {name!r} applied to this request")
+    return unlimited()
+
+
+def unlimited() -> Decision:
+    hit = Hit((), 0, None)
+    hit.reply = [0]
+    return Decision(hit, False)

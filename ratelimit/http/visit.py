@@ -1,0 +1,55 @@
+"""One request, as an adapter shows it to the rules."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from ratelimit.http.address import Client, Proxies
+
+
+class Route(NamedTuple):
+    template: str
+    view: object
+
+
+UNKNOWN_ROUTE = Route("(unknown)", None)
+
+
+class Visit(ABC):
+    """To support a framework, subclass this. All but the first three are asked only if needed."""
+
+    method: str
+    path: str  # Within the app.
+    root: str  # Where the app is mounted, or "".
+
+    proxies: Proxies
+    _client: Client | None = None
+
+    @abstractmethod
+    def header(self, name: str) -> str | None:
+        """`name` is in lower case. Several lines come joined by commas."""
+
+    @abstractmethod
+    def peer(self, forwarded_for: str | None) -> str:
+        """The socket's peer, or "" on a Unix socket."""
+
+    @abstractmethod
+    def request(self) -> Any:
+        """The framework's own request."""
+
+    @abstractmethod
+    def user(self) -> object:
+        """The authenticated user, as the framework holds it."""
+
+    @abstractmethod
+    def route(self) -> Route: ...
+
+    @abstractmethod
+    def views(self) -> Collection[object]:
+        """All that the app's routes lead to."""
+
+    def client(self) -> Client:
+        if self._client is None:
+            forwarded_for = self.header("x-forwarded-for")
+            self._client = self.proxies.client(self.peer(forwarded_for), forwarded_for)
+        return self._client

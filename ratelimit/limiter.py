@@ -1,0 +1,257 @@
+"""The object that users hold."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self, TypeVar, Unpack, get_args
+
+from ratelimit.core.catalog import Catalog
+from ratelimit.core.counters import DEFAULT_LEASE, SLOTS, Algorithm, Check, Policy, limit_text
+from ratelimit.core.decision import Decision
+from ratelimit.core.engine import Clock, Engine, OnStoreError
+from ratelimit.core.events import DecisionEvent
+from ratelimit.core.keys import Key, encode_key, subject_of
+from ratelimit.core.leases import Admission
+from ratelimit.core.rates import (
+    MAX_AMOUNT,
+    Duration,
+    Limit,
+    check_cost,
+    parse_duration,
+    whole_number,
+)
+from ratelimit.core.steps import Steps, arun, run
+from ratelimit.core.store import NEVER
+from ratelimit.http.address import Proxies, spellings
+from ratelimit.http.headers import HeaderStyle
+from ratelimit.http.rules import LimitSource, Rule, RuleOptions
+from ratelimit.http.tally import OnLimited
+from ratelimit.stores.choose import StoreSource, choose
+from ratelimit.throttle import throttled
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Limiter:
+    """Counts hits against a limit such as "10/second; 1000/hour".
+
+    Building one opens no connection, and one serves any threads, event loops and forked children.
+    Each method that does I/O has an async twin, named with an `a` in front.
+    """
+
+    def __init__(
+        self,
+        limit: Limit | None = None,
+        *,
+        store: StoreSource = None,
+        algorithm: Algorithm = "sliding_window",
+        name: str | None = None,
+        prefix: str = "ratelimit",
+        timeout: float = 0.5,
+        on_store_error: Literal["local", "allow", "raise"] = "local",
+        trusted_proxies: Iterable[str] | str | int = (),
+        headers: HeaderStyle = "x-ratelimit",
+        clock: Clock | None = None,
+        on_decision: Callable[[DecisionEvent], object] | None = None,
+    ) -> None:
+        _one_of("on_store_error", on_store_error, get_args(OnStoreError))
+        _one_of("headers", headers, ("x-ratelimit", "draft-10", None))
+        for argument, value in (("clock", clock), ("on_decision", on_decision)):
+            if value is not None and not callable(value):
+                raise TypeError(f"{argument} must be a function, not {value!r}")
+        open_stores = choose(store, prefix, timeout, with_fallback=on_store_error == "local")
+
+        self.name = name
+        self.algorithm = algorithm
+        self.default_limit = None if limit is None else limit_text(limit)
+        self.headers = headers
+        self.proxies = Proxies(trusted_proxies)
+        self.engine = Engine(open_stores, on_store_error, clock, on_decision)
+        self._policy = Policy(
+            (self.default_limit or "default") if name is None else name, algorithm
+        )
+        self._counters = None if limit is None else self._policy.counters(limit)
+        self._slot_policies: dict[tuple[object, ...], Policy] = {}
+        self.catalog = Catalog(self._policy, self._counters)
+
+    def hit(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
+        """Admit and charge, or refuse and charge nothing."""
+        return run(self.engine.decide(self._checks(key, cost, limit)))
+
+    async def ahit(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
+        return await arun(self.engine.decide(self._checks(key, cost, limit)))
+
+    def peek(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
+        """Whether a hit would be admitted, and what remains now. Charges nothing."""
+        return run(self.engine.decide(self._checks(key, cost, limit), charge=False))
+
+    async def apeek(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
+        return await arun(self.engine.decide(self._checks(key, cost, limit), charge=False))
+
+    def wait(
+        self, key: Key, cost: int = 1, timeout: float | None = None, limit: Limit | None = None
+    ) -> Decision:
+        """Sleep until admitted. Returns the refusal at once if that cannot happen in time."""
+        return run(self.engine.wait(self._checks(key, cost, limit), timeout))
+
+    async def await_(
+        self, key: Key, cost: int = 1, timeout: float | None = None, limit: Limit | None = None
+    ) -> Decision:
+        """The twin of `wait`, whose regular name is a keyword."""
+        return await arun(self.engine.wait(self._checks(key, cost, limit), timeout))
+
+    def refund(self, decision: Decision) -> None:
+        """Take back that one hit, at most once. Does nothing if it has expired."""
+        run(self._amend(decision, None))
+
+    async def arefund(self, decision: Decision) -> None:
+        await arun(self._amend(decision, None))
+
+    def settle(self, decision: Decision, cost: int) -> None:
+        """Replace that hit's cost with the true one, even past the limit."""
+        run(self._amend(decision, whole_number(cost, "cost")))
+
+    async def asettle(self, decision: Decision, cost: int) -> None:
+        await arun(self._amend(decision, whole_number(cost, "cost")))
+
+    def reset(self, key: Key) -> None:
+        """Clear the key's counts under this limiter and its rules, and the bans that rules gave."""
+        run(self._reset(key))
+
+    async def areset(self, key: Key) -> None:
+        await arun(self._reset(key))
+
+    def ban(self, key: Key, seconds: Duration | None = None) -> None:
+        """Refuse the key under every rule, for a time or, given none, for good."""
+        run(self._ban(key, seconds))
+
+    async def aban(self, key: Key, seconds: Duration | None = None) -> None:
+        await arun(self._ban(key, seconds))
+
+    def unban(self, key: Key) -> None:
+        run(self._unban(key))
+
+    async def aunban(self, key: Key) -> None:
+        await arun(self._unban(key))
+
+    def close(self) -> None:
+        """Let go of connections. Never required, and the limiter still works afterwards."""
+        run(self.engine.close())
+
+    async def aclose(self) -> None:
+        await arun(self.engine.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.aclose()
+
+    def slot(
+        self,
+        key: Key,
+        concurrent: int,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+        lease: Duration = DEFAULT_LEASE,
+        name: str | None = None,
+    ) -> Admission:
+        """A `with` or `async with` block that at most `concurrent` holders of the key are in.
+
+        Raises `RateLimitExceeded` if there is no free slot, or with `wait`, none within `timeout`.
+        """
+        policy = self._slot_policies.get((name, concurrent, lease))
+        if policy is None:
+            policy = Policy(
+                name or self._policy.label, self.algorithm, concurrent=concurrent, lease=lease
+            )
+            self._slot_policies[name, concurrent, lease] = policy
+        checks = [(counter, encode_key(key), 1) for counter in (*policy.bans, *policy.slots)]
+        return Admission(self.engine, checks, wait, timeout)
+
+    def limit(
+        self,
+        limit: LimitSource = None,
+        *,
+        on_limited: OnLimited | None = None,
+        **options: Unpack[RuleOptions],
+    ) -> Callable[[F], F]:
+        """Limit a Starlette, FastAPI or Flask view. Takes the arguments of `Rule`."""
+        from ratelimit.views import limited  # It loads the adapters, which import this module.
+
+        return limited(self, Rule(limit, **options), on_limited)
+
+    def throttle(
+        self,
+        limit: Limit | Callable[..., Any] | None = None,
+        *,
+        key: Key | Callable[..., Any] | None = None,
+        cost: int | Callable[..., Any] = 1,
+        wait: bool = False,
+        timeout: float | None = None,
+        concurrent: int | None = None,
+        lease: Duration = DEFAULT_LEASE,
+        algorithm: Algorithm | None = None,
+        name: str | None = None,
+    ) -> Callable[[F], F]:
+        """Limit calls to any function. `limit`, `key` and `cost` may be functions of its arguments.
+
+        Raises `RateLimitExceeded` when refused, or with `wait`, if not admitted within `timeout`.
+        """
+        rule = Rule(
+            limit, cost=cost, concurrent=concurrent, lease=lease, algorithm=algorithm, name=name
+        )
+        return throttled(self, rule, key, wait, timeout)
+
+    def _checks(self, key: Key, cost: int, limit: Limit | None) -> list[Check]:
+        counters = self._counters
+        if limit is not None:
+            counters = self._policy.counters(limit)
+            self.catalog.own_varies = True
+        elif counters is None:
+            raise ValueError("there is no limit: give one to Limiter(), or pass limit=")
+        encoded, cost = encode_key(key), check_cost(cost)
+        checks = []
+        for counter in counters:
+            checks.append((counter, encoded, cost))
+        return checks
+
+    def _amend(self, decision: Decision, cost: int | None) -> Steps[None]:
+        """Settle, or with no cost, refund."""
+        if not isinstance(decision, Decision):
+            raise TypeError(f"decision must be the Decision of a hit, not {decision!r}")
+        checks = decision._hit.checks
+        indexes = [i for i in decision._covered(shadows=True) if checks[i][0].kind != SLOTS]
+        if cost is None:
+            return self.engine.amend(decision._hit, indexes, 0, final=True)
+        if cost > MAX_AMOUNT:
+            raise ValueError(f"cost must be at most {MAX_AMOUNT:,}, not {cost:,}")
+        # Beside a token budget, a rule that counts requests must go on counting one.
+        indexes = [i for i in indexes if checks[i][0].policy.metered] or indexes
+        return self.engine.amend(decision._hit, indexes, cost, final=False)
+
+    def _reset(self, key: Key) -> Steps[None]:
+        for encoded in spellings(key):
+            yield from self.engine.reset(encoded, self.catalog.counts_of)
+
+    def _ban(self, key: Key, seconds: Duration | None) -> Steps[None]:
+        forever = seconds is None or seconds == float("inf")
+        length = NEVER if seconds is None or forever else parse_duration(seconds, "seconds")
+        for encoded in spellings(key):
+            yield from self.engine.ban(subject_of(encoded), length)
+
+    def _unban(self, key: Key) -> Steps[None]:
+        for encoded in spellings(key):
+            yield from self.engine.unban(subject_of(encoded))
+
+
+def _one_of(argument: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise ValueError(
+            f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}"
+        )

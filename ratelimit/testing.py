@@ -1,0 +1,50 @@
+"""Test an app's limits without sleeping and without Redis."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ratelimit.core.rates import SECOND, Duration, parse_duration
+from ratelimit.core.store import Hit
+from ratelimit.limiter import Limiter
+from ratelimit.stores.memory import MemoryStore
+
+__all__ = ["FakeClock", "disabled", "isolated"]
+
+
+class FakeClock:
+    """A `clock=` that moves only when told to. `Limiter.wait` advances it instead of sleeping."""
+
+    def __init__(self, start: float = 1_800_057_600.0) -> None:
+        """The default is a midnight in UTC, where fixed windows of up to a day begin."""
+        self._microseconds = round(start * SECOND)
+
+    def __call__(self) -> float:
+        return self._microseconds / SECOND
+
+    def advance(self, by: Duration) -> None:
+        """By seconds, or by text such as "15 minutes"."""
+        if isinstance(by, int | float):
+            self._microseconds += round(by * SECOND)
+        else:
+            self._microseconds += parse_duration(by, "by")
+
+
+class _NoStore(MemoryStore):
+    def _decide(self, hit: Hit, now: int) -> list[int]:
+        hit.id = 0  # Nothing is charged, so there is nothing to refund.
+        return [now, *(n for counter, _, _ in hit.checks for n in (counter.capacity, 0, 0))]
+
+
+@contextmanager
+def isolated(limiter: Limiter) -> Iterator[FakeClock]:
+    """Give an existing limiter an empty store and a fake clock, for the length of the block."""
+    clock = FakeClock()
+    with limiter.engine.diverted(MemoryStore(), clock):
+        yield clock
+
+
+@contextmanager
+def disabled(limiter: Limiter) -> Iterator[None]:
+    """Have an existing limiter admit everything, for the length of the block."""
+    with limiter.engine.diverted(_NoStore(), limiter.engine.clock):
+        yield

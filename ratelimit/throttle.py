@@ -1,0 +1,50 @@
+"""The decorator for plain functions, coroutines and generators."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ratelimit.core.errors import RateLimitExceeded
+from ratelimit.core.keys import Key, encode_key
+from ratelimit.core.leases import Lease
+from ratelimit.core.rates import check_cost
+from ratelimit.core.steps import Steps, resolved
+from ratelimit.core.wrapping import guarded
+from ratelimit.http.rules import BoundRule, Rule, name_of
+
+if TYPE_CHECKING:
+    from ratelimit.limiter import Limiter
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+EVERYONE = "everyone"
+
+
+def throttled(
+    limiter: "Limiter",
+    rule: Rule,
+    key: Key | Callable[..., Any] | None,
+    wait: bool,
+    timeout: float | None,
+) -> Callable[[F], F]:
+    if timeout is not None and not wait:
+        raise ValueError("timeout needs wait=True")
+    fixed_key = "" if callable(key) else encode_key(EVERYONE if key is None else key)
+    engine = limiter.engine
+
+    def decorate(function: F) -> F:
+        bound = BoundRule(limiter, rule, name_of(function), limiter.catalog.numbering)
+
+        def enter(args: Any, kwargs: Any) -> Steps[Callable[[], Steps[None]] | None]:
+            given: list[Any] = [key, rule.cost, bound.limit]
+            for index, value in enumerate(given):
+                if callable(value):
+                    given[index] = yield from resolved(value(*args, **kwargs))
+            checks = bound.checks(fixed_key or encode_key(given[0]), check_cost(given[1]), given[2])
+            decision = yield from (engine.wait(checks, timeout) if wait else engine.decide(checks))
+            if not decision:
+                raise RateLimitExceeded(decision)
+            return Lease(engine, decision).release if bound.policy.slots else None
+
+        return guarded(function, enter)
+
+    return decorate

@@ -1,0 +1,141 @@
+"""Middleware for Django, Flask and any other WSGI app."""
+
+import io
+from collections.abc import Collection, Iterable, Iterator
+from http import HTTPStatus
+from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from ratelimit.core.steps import run
+from ratelimit.frameworks import Framework, framework_of
+from ratelimit.http.body import Rewindable
+from ratelimit.http.exemptions import Exemption
+from ratelimit.http.gate import Gate, Refusal
+from ratelimit.http.headers import Headers
+from ratelimit.http.misplaced import Watch
+from ratelimit.http.rules import Rule
+from ratelimit.http.tally import OnLimited, Tally
+from ratelimit.http.visit import Route, Visit
+from ratelimit.limiter import Limiter
+
+
+class RateLimitMiddleware:
+    """With no `rules`, applies the limiter's own limit to each address."""
+
+    def __init__(
+        self,
+        app: WSGIApplication,
+        limiter: Limiter,
+        *,
+        rules: Iterable[Rule] | None = None,
+        exempt: Iterable[Exemption] = (),
+        on_limited: OnLimited | None = None,
+    ) -> None:
+        self.app = app
+        self.gate = Gate.for_app(limiter, rules, exempt, on_limited)
+        self._framework = framework_of(app)
+        self._misplaced = Watch()
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        self._misplaced.check(self._framework.views)
+        tally = Tally.within(environ)
+        owner = tally.claim()
+        visit = WsgiVisit(environ, self._framework)
+        refusal = run(self.gate.admit(visit, tally))
+        visit.rewind()
+        app = self._app_for(refusal) if refusal else self.app
+        if not owner:
+            return app(environ, start_response)
+
+        length = None
+
+        def start_completed(status: str, headers: Headers, exc_info: Any = None) -> Any:
+            nonlocal length
+            if tally.conditions:
+                run(tally.respond(int(status[:3]), headers))
+            if tally.leases:
+                length = next((int(v) for n, v in headers if n.lower() == "content-length"), None)
+            ours = tally.headers()
+            if ours and ours[-1][0] == "retry-after":  # `on_limited` may have set them as well.
+                headers = [header for header in headers if header[0].lower() not in dict(ours)]
+            return start_response(status, headers + ours, exc_info)
+
+        try:
+            body = app(environ, start_completed)
+        except BaseException:
+            run(tally.release())
+            raise
+        return _Leased(body, length, tally) if tally.leases else body
+
+    def _app_for(self, refusal: Refusal) -> Any:
+        def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+            start_response(f"{refusal.status} {HTTPStatus(refusal.status).phrase}", refusal.headers)
+            return [refusal.body]
+
+        return app if refusal.custom is None else self._framework.wsgi_app(refusal.custom)
+
+
+class _Leased:
+    """A body that gives its slots back just before its last byte, or when it is closed."""
+
+    def __init__(self, body: Iterable[bytes], length: int | None, tally: Tally) -> None:
+        self._body, self._length, self._tally = body, length, tally
+
+    def __iter__(self) -> Iterator[bytes]:
+        sent = 0
+        for chunk in self._body:
+            sent += len(chunk)
+            if sent == self._length:
+                run(self._tally.release())
+            yield chunk
+        run(self._tally.release())
+
+    def close(self) -> None:
+        try:
+            getattr(self._body, "close", list)()
+        finally:
+            run(self._tally.release())
+
+
+class WsgiVisit(Visit):
+    _request: Any = None
+    _body: Rewindable | None = None
+
+    def __init__(self, environ: WSGIEnvironment, framework: Framework) -> None:
+        self._environ = environ
+        self._framework = framework
+        self.method = environ["REQUEST_METHOD"].upper()
+        self.root = _text(environ.get("SCRIPT_NAME", ""))
+        self.path = _text(environ.get("PATH_INFO", ""))
+
+    def header(self, name: str) -> str | None:
+        return self._environ.get("HTTP_" + name.upper().replace("-", "_"))
+
+    def peer(self, forwarded_for: str | None) -> str:
+        address: str = self._environ.get("REMOTE_ADDR") or ""
+        return "" if address == "<local>" else address
+
+    def request(self) -> Any:
+        if self._request is None:
+            self._body = Rewindable(self._environ)
+            environ = {**self._environ, "wsgi.input": io.BufferedReader(self._body)}
+            self._request = self._framework.wsgi_request(environ)
+        return self._request
+
+    def rewind(self) -> None:
+        if self._body:
+            self._environ["wsgi.input"] = self._body.rewound()
+
+    def user(self) -> object:
+        return self._environ.get("REMOTE_USER")
+
+    def route(self) -> Route:
+        return self._framework.route(self.method, self.path, self._environ)
+
+    def views(self) -> Collection[object]:
+        return self._framework.views()
+
+
+def _text(value: str) -> str:
+    """WSGI gives UTF-8 as if it were Latin-1."""
+    return value if value.isascii() else value.encode("latin-1").decode(errors="replace")
