@@ -1,0 +1,51 @@
+"""The command's front door: its subcommands, and one line for whatever goes wrong."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import click
+
+from ratelimit.cli.clients import ban, inspect, reset, unban
+from ratelimit.cli.doctor import doctor
+from ratelimit.cli.invocation import Exit, shared_options
+from ratelimit.cli.replay.command import replay
+from ratelimit.cli.terminal import printable
+from ratelimit.cli.top import top
+from ratelimit.core.errors import StoreUnavailable
+from ratelimit.core.logs import logger
+
+# click quotes an argument that it did not expect, and that may be the store's URL.
+_LOGIN = re.compile(r"(?<=://)(?:(?!://).)*(?=@)|(?<=password=)[^&\s]+", re.DOTALL)
+_SILENCE = logging.NullHandler()
+
+
+@click.group(
+    commands=[inspect, reset, ban, unban, top, doctor, replay],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="ratelimit-middleware")
+@shared_options
+def ratelimit() -> None:
+    """See who is limited, let them back in, and choose limits from real traffic."""
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit code."""
+    logger.addHandler(_SILENCE)  # A store logs the failures that it also raises.
+    try:
+        return int(ratelimit.main(arguments, "ratelimit", standalone_mode=False) or Exit.OK)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return Exit.BAD_INPUT
+    except click.ClickException as error:
+        return _fail(error.format_message(), Exit.BAD_INPUT)
+    except StoreUnavailable as error:
+        return _fail(str(error), Exit.NO_STORE)
+    except click.Abort:
+        return Exit.INTERRUPTED
+
+
+def _fail(message: str, code: Exit) -> Exit:
+    click.echo(f"ratelimit: {printable(_LOGIN.sub('***', message))}", err=True)
+    return code

@@ -1,0 +1,85 @@
+"""What every subcommand shares: its options, its two forms of output and its exit codes."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import click
+from rich.console import RenderableType
+
+from ratelimit.cli.terminal import console
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Exit(IntEnum):
+    OK = 0
+    NEGATIVE = 1  # Nothing matched, or a check failed.
+    BAD_INPUT = 2
+    NO_STORE = 3
+    INTERRUPTED = 130
+
+
+@dataclass
+class Invocation:
+    store: str | None = None
+    prefix: str = "ratelimit"
+    timeout: float = 2.0
+    as_json: bool = False
+
+    def show(self, data: dict[str, Any], *for_people: RenderableType) -> None:
+        if self.as_json:
+            click.echo(json.dumps(data))
+            return
+        screen = console()
+        for part in for_people:
+            screen.print(part, soft_wrap=isinstance(part, str))
+
+
+pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if context.get_parameter_source(str(option.name)) is click.core.ParameterSource.COMMANDLINE:
+        setattr(context.ensure_object(Invocation), str(option.name), value)
+
+
+def shared_options(command: F) -> F:
+    """The group and each subcommand take these, so they may stand on either side of its name."""
+    shared: dict[str, Any] = {"expose_value": False, "callback": _remember}
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print JSON.", **shared),
+        click.option(
+            "--timeout",
+            type=float,
+            metavar="SECONDS",
+            help=f"How long to wait for the store.  [default: {Invocation.timeout:g}]",
+            **shared,
+        ),
+        click.option(
+            "--prefix", help=f"The limiter's prefix.  [default: {Invocation.prefix}]", **shared
+        ),
+        click.option(
+            "--store", metavar="URL", help="The store.  [default: $RATELIMIT_STORE]", **shared
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def rows_option(default: int, help: str) -> Callable[[F], F]:
+    return click.option(
+        "-n", "--rows", type=click.IntRange(min=1), default=default, show_default=True, help=help
+    )
+
+
+@contextmanager
+def users_input() -> Iterator[None]:
+    """The library's own message for a bad value is the command's too."""
+    try:
+        yield
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error

@@ -1,0 +1,43 @@
+"""Try the limiter's operations for real, on a key that is nobody's."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ratelimit.core.counters import BAN, KINDS, MANUAL, CountId, Policy
+from ratelimit.core.errors import StoreUnavailable
+from ratelimit.core.rates import SECOND
+from ratelimit.core.steps import Steps, run
+from ratelimit.core.store import Hit, SharedStore, hit_ids
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "unknown", "warn", "fail"]
+    detail: str
+
+
+def spare_subjects() -> Iterator[str]:
+    while True:
+        yield f"doctor-{secrets.token_hex(8)}"
+
+
+def rehearse(store: SharedStore, subject: str, check: str) -> Finding:
+    try:
+        run(_operations(store, subject))
+    except StoreUnavailable as error:
+        return Finding(check, "fail", str(error))
+    return Finding(check, "ok", "a hit under each algorithm, a ban and a reset went through")
+
+
+def _operations(store: SharedStore, subject: str) -> Steps[None]:
+    counters = [each for name in KINDS for each in Policy("doctor", name).counters("9/second")]
+    checks = [(counter, subject, 1) for counter in counters]
+    ids = [CountId(subject, each.kind, each.window, each.name) for each in counters]
+    began, *_ = yield from store.decide(Hit(checks, next(hit_ids.numbers), None))
+    # A hit that finds an expired one takes other commands, which an ACL may lack.
+    yield from store.decide(Hit(checks, next(hit_ids.numbers), began + SECOND))
+    yield from store.ban(subject, MANUAL, SECOND, None)
+    yield from store.survey(ids, None)
+    yield from store.unban(subject, manual=True)
+    yield from store.delete([id for id in ids if id.kind != BAN])

@@ -1,0 +1,150 @@
+"""A replay's results, as JSON and for people."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import groupby
+from math import ceil
+from typing import Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from ratelimit.cli.replay.suggest import SHARES, Suggestion
+from ratelimit.cli.replay.timeline import Timeline
+from ratelimit.cli.replay.traffic import Traffic
+from ratelimit.cli.replay.trial import Outcome
+from ratelimit.cli.terminal import console, counted, duration, printable, table
+from ratelimit.core.rates import SECOND
+
+MAX_CHART_WIDTH = 100
+CHART_HEIGHT = 3
+AXIS_WIDTH = 10
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+
+
+class Report:
+    def __init__(
+        self,
+        traffic: Traffic,
+        algorithm: str,
+        outcomes: Sequence[Outcome],
+        suggestions: Sequence[Suggestion],
+    ) -> None:
+        self._traffic = traffic
+        self._algorithm = algorithm
+        self._outcomes = outcomes
+        self._suggestions = suggestions
+        self._requests = Timeline(traffic.start, traffic.end)
+        for _, times in traffic.by_client():
+            self._requests.add(times)
+
+    def as_json(self) -> dict[str, Any]:
+        traffic, timeline = self._traffic, self._requests
+        limits = [
+            {
+                "limit": outcome.limit,
+                "refused": outcome.refused,
+                "clients_refused": outcome.clients_refused,
+                "most_refused": [each._asdict() for each in outcome.most_refused],
+                "refused_over_time": outcome.timeline.counts,
+            }
+            for outcome in self._outcomes
+        ]
+        return {
+            "requests": traffic.requests,
+            "clients": traffic.clients,
+            **(limits[0] if len(limits) == 1 else {}),
+            "algorithm": self._algorithm,
+            "start": _moment(traffic.start).isoformat(),
+            "end": _moment(traffic.end).isoformat(),
+            "unreadable": traffic.unreadable,
+            "first_unreadable": traffic.first_unreadable and traffic.first_unreadable._asdict(),
+            "timeline": {
+                "start": _moment(timeline.start).isoformat(),
+                "step": timeline.step // SECOND,
+                "requests": timeline.counts,
+            },
+            "limits": limits,
+            "suggestions": [each._asdict() for each in self._suggestions],
+        }
+
+    def for_people(self) -> Iterator[RenderableType]:
+        traffic = self._traffic
+        yield (
+            f"{counted(traffic.requests, 'request')} from {counted(traffic.clients, 'client')} "
+            f"over {duration((traffic.end - traffic.start) / SECOND)}, under {self._algorithm}"
+        )
+        if traffic.first_unreadable:
+            skipped = counted(traffic.unreadable, "unreadable line")
+            yield printable(f"Skipped {skipped}. The first is {traffic.first_unreadable}")
+        yield ""
+        yield from self._totals() if self._outcomes else self._suggested()
+        yield ""
+        yield from self._charts()
+        if any(outcome.refused for outcome in self._outcomes):
+            yield ""
+            yield self._most_refused()
+
+    def _totals(self) -> Iterator[RenderableType]:
+        numbers = ("Requests refused", "Clients refused")
+        totals = table("Limit", *numbers, numbers=numbers)
+        for outcome in self._outcomes:
+            totals.add_row(
+                Text(outcome.limit, "bold"),
+                _part(outcome.refused, self._traffic.requests),
+                _part(outcome.clients_refused, self._traffic.clients),
+            )
+        yield totals
+
+    def _suggested(self) -> Iterator[RenderableType]:
+        yield "The smallest limits that leave untouched:"
+        headings = tuple(f"{share:g}% of clients" for share in SHARES)
+        limits = table(*headings, numbers=headings)
+        for _, row in groupby(self._suggestions, key=lambda each: each.per):
+            limits.add_row(*[each.limit for each in row])
+        yield limits
+
+    def _charts(self) -> Iterator[RenderableType]:
+        timeline = self._requests
+        room = min(console().width, MAX_CHART_WIDTH) - AXIS_WIDTH
+        stretch = max(1, room // len(timeline.counts))
+        yield Text(f"Requests per {duration(timeline.step / SECOND)}", "bold")
+        yield from _columns(timeline.counts, max(timeline.counts), stretch, "cyan")
+        # The limits share a scale, so that they can be compared by eye.
+        most = max((max(outcome.timeline.counts) for outcome in self._outcomes), default=0)
+        for outcome in self._outcomes:
+            if outcome.refused:
+                yield Text(f"Refused by {outcome.limit}", "bold")
+                yield from _columns(outcome.timeline.counts, most, stretch, "red")
+        end = timeline.start + timeline.step * len(timeline.counts)
+        form = "%Y-%m-%d %H:%M" + (":%S" if timeline.step < 60 * SECOND else "")
+        left, right = f"{_moment(timeline.start):{form}} ", f"{_moment(end):{form}} UTC"
+        gap = stretch * len(timeline.counts) - len(left)
+        yield Text(" " * AXIS_WIDTH + left + right.rjust(gap), "dim")
+
+    def _most_refused(self) -> RenderableType:
+        numbers = ("Requests", "Refused")
+        clients = table("Limit", "Most refused", *numbers, numbers=numbers)
+        for outcome in self._outcomes:
+            for place, (client, requests, refused) in enumerate(outcome.most_refused):
+                limit = Text("" if place else outcome.limit, "bold")
+                clients.add_row(limit, printable(client), f"{requests:,}", _part(refused, requests))
+        return clients
+
+
+def _moment(time: int) -> datetime:
+    return datetime.fromtimestamp(time / SECOND, UTC)
+
+
+def _part(part: int, whole: int) -> Text:
+    return Text.assemble(f"{part:,}", (f" {part / whole:6.1%}", "dim"))
+
+
+def _columns(counts: Sequence[int], most: int, stretch: int, colour: str) -> Iterator[Text]:
+    heights = [ceil(count * 8 * CHART_HEIGHT / most) for count in counts]  # Even one shows.
+    for row in reversed(range(CHART_HEIGHT)):
+        cells = "".join(_EIGHTHS[max(0, min(8, height - 8 * row))] * stretch for height in heights)
+        axis = f"{most:,} ┤" if row == CHART_HEIGHT - 1 else "│"
+        yield Text.assemble(
+            (axis.rjust(AXIS_WIDTH), "dim"), (cells.rstrip(), colour), no_wrap=True, overflow="crop"
+        )

@@ -1,0 +1,71 @@
+"""One limit tried on the traffic, by the algorithms that the embedded stores decide with.
+
+Clients do not affect each other, so each is played alone and only its counts are in memory.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ratelimit.cli.replay.timeline import Timeline
+from ratelimit.cli.replay.traffic import Traffic
+from ratelimit.core.counters import BAN, Counter, Policy
+from ratelimit.stores.algorithms import NUMBERS, Count
+from ratelimit.stores.memory import ArrayLog
+
+
+class Affected(NamedTuple):
+    client: str
+    requests: int
+    refused: int
+
+
+class Trial:
+    def __init__(self, limit: str, algorithm: str) -> None:
+        self.limit = " ".join(limit.split())
+        counters = Policy("replay", algorithm).counters(limit)
+        self._counters = [counter for counter in counters if counter.kind != BAN]
+        self._capacity = min(counter.capacity for counter in self._counters)
+
+    def refusals(self, times: Sequence[int]) -> Iterator[int]:
+        """When one client would have been refused. Its times must be in order."""
+        if len(times) <= self._capacity:
+            return
+        if not self._capacity:
+            yield from times
+            return
+        counts = [(_empty_count(counter), counter) for counter in self._counters]
+        for now in times:
+            for count, counter in counts:
+                count.advance(counter, now)
+                if count.wait(counter, 1, now):
+                    yield now
+                    break
+            else:
+                for count, counter in counts:
+                    count.amend(counter, 0, now, 0, 1, 0, now)
+
+
+class Outcome:
+    def __init__(self, trial: Trial, traffic: Traffic, rows: int) -> None:
+        self.limit = trial.limit
+        self.timeline = Timeline(traffic.start, traffic.end)
+        self.refused = self.clients_refused = 0
+        self.most_refused = heapq.nsmallest(
+            rows, self._play(trial, traffic), key=lambda each: (-each.refused, each.client)
+        )
+
+    def _play(self, trial: Trial, traffic: Traffic) -> Iterator[Affected]:
+        for client, times in traffic.by_client():
+            if refused := self.timeline.add(trial.refusals(times)):
+                self.refused += refused
+                self.clients_refused += 1
+                yield Affected(client, len(times), refused)
+
+
+def _empty_count(counter: Counter) -> Count:
+    if counter.kind in NUMBERS:
+        return NUMBERS[counter.kind]()
+    log = ArrayLog("q")
+    log.head = log.used = 0
+    return log

@@ -1,0 +1,124 @@
+"""Stored counts and bans, in the order and the shapes in which they are shown."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
+from urllib.parse import unquote
+
+from rich.console import RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ratelimit.cli.terminal import counted, duration, printable, table
+from ratelimit.core.counters import BAN, KINDS, MANUAL, SLOTS, CountId
+from ratelimit.core.keys import readable
+from ratelimit.core.rates import SECOND, format_window
+from ratelimit.core.steps import run
+from ratelimit.core.store import NEVER, SharedStore, Usage
+
+NEARLY_FULL = 0.8
+BAR_WIDTH = 12
+_ALGORITHMS = {kind: algorithm for algorithm, kind in KINDS.items()} | {SLOTS: "concurrent"}
+
+
+class Standing(NamedTuple):
+    counts: list[Usage]  # The fullest first.
+    bans: list[Usage]  # The last to end first.
+
+    @classmethod
+    def of(cls, store: SharedStore, ids: Sequence[CountId]) -> Self:
+        usages = run(store.survey(ids, None))
+        counts = [usage for usage in usages if usage.id.kind != BAN]
+        bans = [usage for usage in usages if usage.id.kind == BAN]
+        counts.sort(key=lambda count: (-share(count), -count.used, count.id.key))
+        bans.sort(key=lambda ban: (ban.reset != NEVER, -ban.reset, ban.id.key))
+        return cls(counts, bans)
+
+    def __bool__(self) -> bool:
+        return bool(self.counts or self.bans)
+
+    @property
+    def full(self) -> int:
+        return sum(count.used >= count.capacity for count in self.counts)
+
+    def summary(self) -> str:
+        counts, bans = counted(len(self.counts), "count"), counted(len(self.bans), "ban")
+        return f"{counts} ({self.full:,} full) and {bans}."
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "counts": [_count_as_json(count) for count in self.counts],
+            "bans": [_ban_as_json(ban) for ban in self.bans],
+        }
+
+    def tables(self) -> list[RenderableType]:
+        """Each is followed by a blank line."""
+        shown: list[RenderableType] = []
+        if self.counts:
+            shown += _counts_table(self.counts), ""
+        if self.bans:
+            shown += _bans_table(self.bans), ""
+        return shown
+
+
+def share(count: Usage) -> float:
+    return count.used / max(1, count.capacity)
+
+
+def rule_of(id: CountId) -> str | None:
+    """None for a ban that was given by hand."""
+    return None if id.kind == BAN and id.name == MANUAL else unquote(id.name.partition("~")[0])
+
+
+def key_text(encoded: str) -> str:
+    return printable(" ".join(readable(encoded)))
+
+
+def seconds(wait: int) -> float | None:
+    return None if wait == NEVER else wait / SECOND
+
+
+def _count_as_json(count: Usage) -> dict[str, Any]:
+    return {
+        "key": readable(count.id.key),
+        "rule": rule_of(count.id),
+        "algorithm": _ALGORITHMS.get(count.id.kind),
+        "window": seconds(count.id.window),
+        "used": count.used,
+        "limit": count.capacity,
+        "remaining": max(0, count.capacity - count.used),
+        "reset_after": seconds(count.reset),
+    }
+
+
+def _ban_as_json(ban: Usage) -> dict[str, Any]:
+    return {"key": readable(ban.id.key), "rule": rule_of(ban.id), "ends_after": seconds(ban.reset)}
+
+
+def _counts_table(counts: Iterable[Usage]) -> Table:
+    made = table("Key", "Rule", "Used", "Per", "", "More in", numbers=("Used", "More in"))
+    for count in counts:
+        colour = (
+            "red" if share(count) >= 1 else "yellow" if share(count) >= NEARLY_FULL else "green"
+        )
+        made.add_row(
+            key_text(count.id.key),
+            printable(rule_of(count.id) or ""),
+            Text(f"{count.used:,}/{count.capacity:,}", colour),
+            "at once" if count.id.kind == SLOTS else format_window(count.id.window),
+            ProgressBar(1, share(count), BAR_WIDTH, complete_style=colour, finished_style=colour),
+            _time_left(count),
+        )
+    return made
+
+
+def _bans_table(bans: Iterable[Usage]) -> Table:
+    made = table("Banned", "By", "Ends in", numbers=("Ends in",))
+    for ban in bans:
+        by = printable(rule_of(ban.id) or "hand")
+        made.add_row(Text(key_text(ban.id.key), "red"), by, _time_left(ban))
+    return made
+
+
+def _time_left(usage: Usage) -> str:
+    return "never" if usage.reset == NEVER else duration(usage.reset / SECOND)

@@ -1,0 +1,83 @@
+"""Who is nearest to a limit, or over it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import click
+from rich.console import Group, RenderableType
+from rich.live import Live
+
+from ratelimit.cli.connect import connected
+from ratelimit.cli.invocation import (
+    Invocation,
+    pass_invocation,
+    rows_option,
+    shared_options,
+    users_input,
+)
+from ratelimit.cli.standing import Standing, rule_of
+from ratelimit.cli.terminal import console
+from ratelimit.core.rates import SECOND, parse_duration
+from ratelimit.core.steps import run
+from ratelimit.core.store import SharedStore
+
+Frame = tuple[dict[str, Any], list[RenderableType]]
+
+
+@click.command()
+@rows_option(20, "How many counts to show, and how many bans.")
+@click.option("--rule", default="", metavar="TEXT", help="Only rules with this in their name.")
+@click.option("--live", is_flag=True, help="Keep looking, until Ctrl-C.")
+@click.option("--every", default="2s", show_default=True, metavar="TIME", help="Pause for --live.")
+@shared_options
+@pass_invocation
+def top(invocation: Invocation, rows: int, rule: str, live: bool, every: str) -> None:
+    """List who is nearest to a limit, and who is banned."""
+    with users_input():
+        pause = parse_duration(every, "--every") / SECOND
+    with connected(invocation) as store:
+        frames = _frames(store, invocation.prefix, rule.strip().casefold(), rows, pause)
+        if live:
+            with suppress(KeyboardInterrupt):
+                _follow(invocation, frames)
+        else:
+            data, parts = next(frames)
+            invocation.show(data, *parts)
+
+
+def _follow(invocation: Invocation, frames: Iterator[Frame]) -> None:
+    screen = console()
+    if invocation.as_json or not screen.is_terminal:
+        for data, parts in frames:
+            invocation.show(data, *parts, "")
+        return
+    with Live(console=screen, auto_refresh=False) as display:
+        for _, parts in frames:
+            display.update(Group(*parts), refresh=True)
+
+
+def _frames(store: SharedStore, prefix: str, rule: str, rows: int, pause: float) -> Iterator[Frame]:
+    while True:
+        yield _frame(_look(store, rule), prefix, rows)
+        time.sleep(pause)
+
+
+def _look(store: SharedStore, rule: str) -> Standing:
+    everyone = Standing.of(store, run(store.find(None)))
+    if not rule:
+        return everyone
+    return Standing(
+        *(
+            [usage for usage in usages if rule in (rule_of(usage.id) or "").casefold()]
+            for usages in everyone
+        )
+    )
+
+
+def _frame(everyone: Standing, prefix: str, rows: int) -> Frame:
+    shown = Standing(everyone.counts[:rows], everyone.bans[:rows])
+    totals = {"counts": len(everyone.counts), "full": everyone.full, "bans": len(everyone.bans)}
+    summary = f"Under the prefix {prefix!r}: {everyone.summary()}"
+    return shown.as_json() | {"totals": totals}, [*shown.tables(), summary]
