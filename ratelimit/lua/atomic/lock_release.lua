@@ -1,0 +1,17 @@
+-- Free a lock if the owner holds it. If it is then free, wake a waiter.
+--
+-- KEYS   the lock (see lib/locks.lua), its bell, the receipt
+-- ARGV   the owner; see lib/receipts.lua
+-- Reply  '1', or '' if the owner did not hold it
+--
+-- uses: receipts bell locks
+
+return once(function()
+  if holder and holder ~= ARGV[1] then return '' end
+  if holder then
+    call('HDEL', lock, 'owner', 'ends')
+    call('PEXPIRE', lock, TOKEN_MEMORY_MS)
+  end
+  if (tonumber(state[4]) or 0) > now then ring(KEYS[2]) end
+  return holder and '1' or ''
+end)

@@ -1,0 +1,10 @@
+-- Count a queue's messages.
+--
+-- KEYS   see lib/deliveries.lua
+-- ARGV   none
+-- Reply  how many are ready, how many are hidden until later, how many are dead
+--
+-- uses: bell deliveries
+
+local hidden, buried = call('ZCOUNT', due, server_time() + 1, '+inf'), call('ZCARD', dead)
+return { max(0, call('XLEN', stream) - hidden - buried), hidden, buried }

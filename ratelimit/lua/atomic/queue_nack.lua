@@ -1,0 +1,19 @@
+-- End a delivery that failed. The message is due again after a delay, or dead if out of tries.
+--
+-- KEYS   see lib/deliveries.lua, then the receipt
+-- ARGV   the delivery, the delay, the most tries; see lib/receipts.lua
+-- Reply  '1', or '' if the delivery is over
+--
+-- uses: receipts bell deliveries
+
+return once(function()
+  local id, now = message_of(ARGV[1]), server_time()
+  if not id then return '' end
+  if tries_of(id) < tonumber(ARGV[3]) then
+    end_delivery(id)
+    make_due(id, now + tonumber(ARGV[2]))
+  else
+    bury(id, now)
+  end
+  return '1'
+end)

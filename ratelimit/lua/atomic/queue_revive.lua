@@ -1,0 +1,14 @@
+-- Make a dead letter ready again, with all its tries.
+--
+-- KEYS   see lib/deliveries.lua, then the receipt
+-- ARGV   the id; see lib/receipts.lua
+-- Reply  '1', or '' if it is no dead letter
+--
+-- uses: receipts bell deliveries
+
+return once(function()
+  if call('ZREM', dead, ARGV[1]) == 0 then return '' end
+  call('HDEL', state, 'tries:' .. ARGV[1])
+  make_due(ARGV[1], server_time())
+  return '1'
+end)

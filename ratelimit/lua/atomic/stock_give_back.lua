@@ -1,0 +1,17 @@
+-- Put back what an order took, once.
+--
+-- KEYS   see lib/orders.lua
+-- ARGV   see lib/receipts.lua
+-- Reply  '1'; '' if there is nothing to put back; 'full' if a level would pass its maximum
+--
+-- uses: receipts orders
+
+return once(function()
+  local known = call('HMGET', order, 'request', 'answer', 'returned')
+  local cart = string.match(known[1] or '', '^take (.*)$')
+  if not cart or known[2] ~= '' or known[3] then return '' end
+  if not has_room_for(cart) then return 'full' end
+  for item, amount in lines_of(cart) do call('HINCRBY', levels, item, amount) end
+  call('HSET', order, 'returned', 1)
+  return '1'
+end)
