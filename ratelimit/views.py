@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 from ratelimit.core.steps import Steps, arun, run
 from ratelimit.core.wrapping import is_async
 from ratelimit.http.gate import Gate, Refusal
-from ratelimit.http.misplaced import note_wrapped
+from ratelimit.http.misplaced import layers, note_wrapped
 from ratelimit.http.rules import BoundRule, Rule, name_of
 from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import Visit
@@ -73,23 +73,17 @@ def limited(limiter: Limiter, rule: Rule, on_limited: OnLimited | None) -> Calla
 
 def gates_of(view: object) -> list[Gate]:
     """Those of every limit decorator on the view."""
-    gates = []
-    while view is not None:
-        found = getattr(view, "ratelimit", None)
-        if isinstance(found, Limited) and found.wrapper is view:
-            gates.append(found.gate)
-        view = getattr(view, "__wrapped__", None)
-    return gates
+    return [found.gate for layer in layers(view) if (found := _limited(layer))]
+
+
+def _limited(function: object) -> Limited | None:
+    found = getattr(function, "ratelimit", None)
+    return found if isinstance(found, Limited) and found.wrapper is function else None
 
 
 def _wrap(target: Callable[..., Any], gate: Gate) -> Callable[..., Any]:
     function = target
-    below = getattr(target, "ratelimit", None)
-    if (
-        isinstance(below, Limited)
-        and below.wrapper is target
-        and below.gate.limiter is gate.limiter
-    ):
+    if (below := _limited(target)) and below.gate.limiter is gate.limiter:
         # Stacked decorators become one, so that they are charged all or none.
         function, on_limited = below.function, gate.on_limited or below.gate.on_limited
         gate = Gate(gate.limiter, [*gate.rules, *below.gate.rules], on_limited)

@@ -1,9 +1,12 @@
 """Catch `@limiter.limit` above the route decorator, where the app would never call it."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import pairwise
 from typing import Any
 
-MARK = "ratelimit_wrapped_by"
+# Each mark holds the function that bears it, since functools.wraps copies marks to others.
+_DECORATED = "ratelimit_decorated"
+_WRAPPER = "ratelimit_wrapper"
 
 _made = 0
 
@@ -11,8 +14,9 @@ _made = 0
 def note_wrapped(function: Callable[..., Any], wrapper: Callable[..., Any]) -> None:
     global _made
     _made += 1
+    vars(wrapper)[_WRAPPER] = wrapper
     if hasattr(function, "__dict__") and not hasattr(function, "__self__"):
-        vars(function)[MARK] = function, wrapper
+        vars(function)[_DECORATED] = function
 
 
 class Watch:
@@ -24,21 +28,25 @@ class Watch:
         if self._seen == _made:
             return
         made = _made
-        chains = [list(_layers(view)) for view in views()]
-        routed = {id(layer) for chain in chains for layer in chain}
+        chains = [list(layers(view)) for view in views()]
+        limited = {
+            id(inner)
+            for chain in chains
+            for outer, inner in pairwise(chain)
+            if getattr(outer, _WRAPPER, None) is outer
+        }
         for chain in chains:
             for layer in chain:
-                function, wrapper = getattr(layer, "__dict__", {}).get(MARK, (None, None))
-                # functools.wraps copies the mark outwards, so make sure whose it is.
-                if function is layer and id(wrapper) not in routed:
+                if getattr(layer, _DECORATED, None) is layer and id(layer) not in limited:
                     raise RuntimeError(
-                        f"@limiter.limit stands above the route decorator of {function.__name__}, "
+                        f"@limiter.limit stands above the route decorator of {layer.__name__}, "
                         "where it has no effect. Move it below."
                     )
         self._seen = made
 
 
-def _layers(view: object) -> Iterator[Any]:
+def layers(view: object) -> Iterator[Any]:
+    """A view, and each function that its decorators wrap."""
     while view is not None:
         yield view
         view = getattr(view, "__wrapped__", None)

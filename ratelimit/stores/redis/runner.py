@@ -25,6 +25,7 @@ FAILURES = (redis.RedisError, RedisClusterException, OSError)
 # Redis 6.2 gives errors inside scripts no class of their own, so these go by their text.
 _BAD_SETTINGS = re.compile(
     r"NOPERM|no permissions|ACL failure|executing the script can't|WRONGPASS|NOAUTH|AUTH <password>"
+    r"|unauthenticated"
     r"|DB index|SELECT is not allowed|cluster support disabled|unknown command"
     r"|CERTIFICATE_VERIFY_FAILED|CERTIFICATE_REQUIRED|WRONG_VERSION_NUMBER",
     re.IGNORECASE,

@@ -1,0 +1,97 @@
+"""Who is counted."""
+
+import types
+
+import httpx
+import pytest
+
+from ratelimit import Limiter, by_header
+from ratelimit.http.address import Proxies
+from ratelimit.http.keys import user_id
+from tests.support.servers import nginx, web_server
+
+XFF = "x-forwarded-for"
+
+
+def test_a_forwarded_address_from_an_untrusted_peer_is_ignored(site, caplog):
+    get = site("1/minute")
+    assert [get(headers={XFF: f"198.51.100.{n}"}).status_code for n in range(3)] == [200, 429, 429]
+    assert caplog.text.count("trusted_proxies") == 1
+
+
+def test_a_trusted_proxy_is_read_from_the_right(site):
+    get = site("1/minute", limiter=Limiter(trusted_proxies=["10.0.0.0/8"]))
+    forwarded = ["198.51.100.1", "1.1.1.1, 198.51.100.1, 10.0.0.2", "198.51.100.2"]
+    assert [get(ip="10.0.0.1", headers={XFF: f}).status_code for f in forwarded] == [200, 429, 200]
+
+
+@pytest.mark.parametrize("site", ["starlette"], indirect=True)
+def test_several_header_lines_are_one_list(site):
+    get = site("1/minute", limiter=Limiter(trusted_proxies=1))
+    lines = [[(XFF, f"1.1.1.{n}"), (XFF, "198.51.100.1")] for n in (1, 2)]
+    assert [get(headers=headers).status_code for headers in lines] == [200, 429]
+
+
+@pytest.mark.parametrize(
+    "site", ["starlette", "flask", "django-wsgi", "fastapi-view"], indirect=True
+)
+def test_a_unix_socket_has_no_peer_and_can_be_trusted(site):
+    get = site("1/minute", limiter=Limiter(trusted_proxies=["unix"]))
+    assert get.statuses(2, ip="") == [200, 429]
+    assert get(ip="", headers={XFF: "198.51.100.1"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("trusted", "peer", "forwarded", "key"),
+    [
+        ((), "::ffff:203.0.113.7", None, "203.0.113.7"),
+        ((), "2001:db8:0:1:a:b:c:d", None, "2001:db8:0:1::/64"),
+        ((), "fe80::1%eth0", None, "fe80::/64"),
+        ("10.0.0.0/8, ::1", "::ffff:10.0.0.1", "203.0.113.7:4711", "203.0.113.7"),
+        ("10.0.0.0/8, ::1", "::1", " [2001:DB8::1]:443 ,", "2001:db8::/64"),
+        (["10.0.0.1"], "10.0.0.1", "1.1.1.1, <script>", "10.0.0.1"),
+        (["10.0.0.1"], "10.0.0.1", "", "10.0.0.1"),
+        (["10.0.0.1"], "10.0.0.1", "\x00é," * 10_000 + "203.0.113.7", "203.0.113.7"),
+        (2, "10.0.0.1", "1.1.1.1, 203.0.113.7, 192.0.2.1", "203.0.113.7"),
+        ("2", "10.0.0.1", "1.1.1.1", "10.0.0.1"),
+        (1, "10.0.0.1", "unknown", "10.0.0.1"),
+    ],
+    ids=range(11),
+)
+def test_one_client_has_one_key(trusted, peer, forwarded, key):
+    assert Proxies(trusted).client(peer, forwarded).key == key
+
+
+def test_spellings_of_one_token_share_a_count(site):
+    get = site("1/minute", key=by_header("Authorization"))
+    values = ["Bearer abc", "bearer  abc", "Bearer abc, x", "Bearer abd"]
+    assert [get(headers={"authorization": v}).status_code for v in values] == [200, 429, 429, 200]
+
+
+def test_users_are_known_by_their_id_and_never_by_their_repr():
+    user = types.SimpleNamespace
+    users = [7, user(id=7), {"sub": "7"}, user(get_id=lambda: "7"), user(id=None, username="7")]
+    assert {user_id(each) for each in users} == {"7"}
+    assert user_id(user(id=7, is_authenticated=False)) is None
+    with pytest.raises(TypeError, match="key function"):
+        user_id(object())
+
+
+def status_from(address, url, headers=None):
+    with httpx.Client(transport=httpx.HTTPTransport(local_address=address)) as client:
+        return client.get(f"{url}/twice", headers=headers, timeout=30).status_code
+
+
+@pytest.mark.parametrize(("server", "app"), [("uvicorn", "asgi"), ("gunicorn", "wsgi")])
+def test_clients_behind_nginx_count_under_their_real_addresses(has_nginx, server, app):
+    env = {"TRUSTED_PROXIES": "127.0.0.1"}
+    with web_server(server, f"tests.apps.{app}:app", env=env) as upstream, nginx(upstream) as url:
+        liar = [status_from("127.0.0.2", url, {XFF: f"127.0.0.{n}"}) for n in (3, 4, 5)]
+        assert liar == [200, 200, 429]
+        assert [status_from("127.0.0.3", url) for _ in range(3)] == [200, 200, 429]
+
+
+def test_uvicorn_cannot_be_made_to_take_a_forged_address():
+    with web_server("uvicorn", "tests.apps.asgi:app") as url:
+        forged = ["198.51.100.1", "198.51.100.2:99", "junk"]
+        assert [status_from("127.0.0.1", url, {XFF: each}) for each in forged] == [200, 200, 429]

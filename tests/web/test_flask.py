@@ -1,0 +1,135 @@
+"""Flask's own ways to write a view."""
+
+import functools
+
+import flask_login
+import pytest
+from flask import Blueprint, Flask, abort, g, request
+from flask.views import MethodView
+
+from ratelimit import Limiter, Rule, by_route, by_user
+from ratelimit.flask import RateLimit
+
+
+@pytest.fixture
+def app():
+    app = Flask(__name__)
+    app.testing = True
+    return app
+
+
+def statuses(app, *paths):
+    return [app.test_client().get(path).status_code for path in paths]
+
+
+def test_every_kind_of_view_is_limited_with_headers(app, limiter):
+    limit = limiter.limit("1/minute")
+
+    async def coroutine():
+        return {"a": 1}
+
+    def stream():
+        yield "a"
+
+    @limit
+    class Page(MethodView):
+        def get(self):
+            return "page"
+
+    class Listed(MethodView):
+        decorators = (limit,)
+
+        def get(self):
+            return "listed"
+
+    app.get("/async")(limit(coroutine))
+    app.get("/stream")(limit(stream))
+    app.get("/error")(limit(lambda: abort(404)))
+    app.add_url_rule("/page", view_func=Page.as_view("page"))
+    app.add_url_rule("/listed", view_func=Listed.as_view("listed"))
+    for path in ("/async", "/stream", "/error", "/page", "/listed"):
+        first = app.test_client().get(path)
+        assert (first.status_code != 429, first.headers["x-ratelimit-remaining"]) == (True, "0")
+        assert statuses(app, path) == [429]
+
+
+def test_a_blueprint_has_one_count_and_full_templates(app):
+    events = []
+    limiter = Limiter(on_decision=events.append)
+    outer, inner = Blueprint("outer", __name__), Blueprint("inner", __name__)
+    inner.get("/<int:id>", endpoint="item")(lambda id: "")
+    outer.get("/a")(lambda: "")
+    outer.register_blueprint(inner, url_prefix="/items")
+    limiter.limit("2/minute")(outer)
+    app.register_blueprint(outer, url_prefix="/v1")
+    app.get("/free")(lambda: "")
+    RateLimit(app, limiter=limiter, rules=[Rule("9/minute", key=by_route)])
+    assert statuses(app, "/v1/items/1", "/v1/a", "/v1/items/2", "/free") == [200, 200, 429, 200]
+    assert events[0].key == "/v1/items/<int:id>"
+
+
+def test_an_app_rule_and_a_view_rule_give_one_set_of_headers(app):
+    limiter = Limiter("9/minute")
+    RateLimit(app, limiter=limiter)
+    app.get("/")(limiter.limit("3/minute")(lambda: ""))
+    assert app.test_client().get("/").headers.getlist("x-ratelimit-remaining") == ["2"]
+    assert limiter.peek("127.0.0.1").remaining == 8
+
+
+def test_the_decorator_above_the_route_is_a_clear_error(app, limiter):
+    RateLimit(app, limiter=limiter, rules=[])
+
+    @limiter.limit("1/minute")
+    @app.get("/")
+    def index(): ...
+
+    with pytest.raises(RuntimeError, match="above the route decorator of index"):
+        statuses(app, "/")
+
+
+def test_by_user_sees_a_later_hook_whose_rejections_still_count(app, limiter):
+    RateLimit(app, limiter=limiter, rules=[Rule("1/minute", key=by_user)])
+    app.get("/")(lambda: "")
+
+    @app.before_request
+    def log_in():
+        g.user = request.args.get("user") or abort(401)
+
+    assert statuses(app, "/?user=a", "/?user=a", "/?user=b", "/", "/") == [200, 429, 200, 401, 429]
+
+
+def test_by_user_sees_a_login_decorator(app, limiter):
+    def login_required(view):
+        @functools.wraps(view)
+        def wrapper():
+            g.user = request.args["user"]
+            return view()
+
+        return wrapper
+
+    app.get("/")(login_required(limiter.limit("1/minute", key=by_user)(lambda: "")))
+    assert statuses(app, "/?user=a", "/?user=a", "/?user=b") == [200, 429, 200]
+
+
+def test_by_user_sees_flask_login(app, limiter):
+    class User(flask_login.UserMixin):
+        def __init__(self, id):
+            self.id = id
+
+    app.secret_key = "test"
+    manager = flask_login.LoginManager(app)
+    manager.request_loader(lambda request: User(request.args["user"]) if request.args else None)
+    app.get("/")(limiter.limit("1/minute", key=by_user)(lambda: ""))
+    assert statuses(app, "/?user=a", "/?user=a", "/?user=b", "/", "/") == [200, 429, 200, 200, 429]
+
+
+def test_a_view_can_be_exempt(app, limiter):
+    health = app.get("/health", endpoint="health")(lambda: "")
+    app.get("/")(lambda: "")
+    RateLimit(app, limiter=limiter, rules=[Rule("0/s")], exempt=[health])
+    assert statuses(app, "/health", "/") == [200, 429]
+
+
+def test_a_view_called_outside_a_request_is_never_silently_unlimited(limiter):
+    with pytest.raises(RuntimeError, match="throttle"):
+        limiter.limit("1/minute")(lambda: "")()
