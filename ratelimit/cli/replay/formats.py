@@ -20,7 +20,7 @@ _COMMON_TIME = re.compile(
 
 # The most trusted or the most precise comes first. Caddy keeps its own under "request".
 CLIENT_FIELDS = ("client_ip", "remote_ip", "remote_addr", "ip", "client")
-TIME_FIELDS = ("ts", "msec", "time_iso8601", "time_local", "time", "timestamp", "@timestamp")
+TIME_FIELDS = ("ts", "msec", "time_iso8601", "time_local", "timestamp", "@timestamp", "time")
 
 
 def read_line(line: str) -> tuple[str, int]:
@@ -29,6 +29,8 @@ def read_line(line: str) -> tuple[str, int]:
         client, time = _read_json(line)
     elif match := _COMMON(line) or _COMMON_AMID_MORE(line):
         client, time = match[1], _read_time(match[2])
+    elif line == "[" or line.startswith("[{"):
+        raise ValueError("it begins a JSON array, and replay takes one object a line")
     else:
         raise ValueError("it is not UTF-8 text in the common, combined or JSON lines format")
     if client == "-":
