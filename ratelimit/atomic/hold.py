@@ -26,12 +26,13 @@ class Hold:
         self._lease = lease
         self._value = names.new()
         self._lost = False
+        self._released = False
         self._safe_until = 0.0
 
     @property
     def lost(self) -> bool:
         """Goes by our own clock too, since a holder that is cut off from Redis hears nothing."""
-        if time.monotonic() >= self._safe_until:
+        if not self._released and time.monotonic() >= self._safe_until:
             self._lost = True
         return self._lost
 
@@ -54,13 +55,12 @@ class Hold:
             return
         sent = time.monotonic()
         held = yield from self._link.run("lock_renew", (self._key,), self._value, self._lease)
-        if self.depth:  # Or else the release overtook this renewal.
-            self._safe_until = sent + self._lease / SECOND if held else 0.0
+        self._safe_until = sent + self._lease / SECOND if held else 0.0
 
     def release(self) -> Steps[None]:
         watchdog.drop(self)
         self._lost = self.lost
-        self._safe_until = float("inf")
+        self._released = True
         if not (yield from self._free()):
             self._lost = True
 

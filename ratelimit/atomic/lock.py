@@ -161,9 +161,10 @@ class Lock:
         return hold
 
     def _visible_hold(self) -> Hold | None:
-        """The caller's own comes first: this object may serve its successor too."""
-        owner = context_owner.get()
-        return (owner and owner.holds.get(self._identity)) or self._latest
+        """A holder that lost its lease sees its own, though this object serves its successor."""
+        owner, latest = context_owner.get(), self._latest
+        own = owner.holds.get(self._identity) if owner else None
+        return own if own and latest and (own.lost or own.token < latest.token) else latest
 
     def _loss(self) -> LockLost:
         return LockLost(f"the lease on the lock {self.name!r} ended while it was held")

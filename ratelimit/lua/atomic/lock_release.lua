@@ -8,10 +8,7 @@
 
 return once(function()
   if holder and holder ~= ARGV[1] then return '' end
-  if holder then
-    call('HDEL', lock, 'owner', 'ends')
-    call('PEXPIRE', lock, TOKEN_MEMORY_MS)
-  end
+  if holder then call('HDEL', lock, 'owner', 'ends') end
   if (tonumber(state[4]) or 0) > now then ring(KEYS[2]) end
   return holder and '1' or ''
 end)

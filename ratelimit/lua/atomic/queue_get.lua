@@ -14,7 +14,8 @@ local delivery, most_tries, now = ARGV[1], tonumber(ARGV[3]), server_time()
 local function hand_out(id, body, tries)
   -- A deletion comes first, so that a Redis which is out of memory can still be drained.
   end_delivery(id)
-  call('HSET', state, 'delivery:' .. id, delivery, 'message:' .. delivery, id, 'tries:' .. id, tries)
+  call('HSET', state, 'delivery:' .. id, delivery, 'message:' .. delivery, id,
+    'tries:' .. id, tries)
   -- This rings the bell: the next consumer learns of the deadline, or finds another message.
   make_due(id, now + tonumber(ARGV[2]))
   return { id, body, tries }
