@@ -57,10 +57,8 @@ class RateLimitMiddleware:
             else:
                 await self.app(scope, visit.replay if visit.received else receive, send)
         finally:
-            if owner:
-                tally.visit = None
-                if tally.leases:
-                    await to_the_end(tally.release())
+            if owner and tally.leases:
+                await to_the_end(tally.release())
 
     def _meet(self, scope: Scope) -> Framework:
         """Some frameworks hand their middleware a bare function, and name the app in the scope."""

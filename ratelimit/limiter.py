@@ -20,6 +20,7 @@ from ratelimit.core.rates import (
 )
 from ratelimit.core.steps import Steps, arun, run
 from ratelimit.core.store import NEVER
+from ratelimit.core.wrapping import to_the_end
 from ratelimit.http.address import Proxies, spellings
 from ratelimit.http.headers import HeaderStyle
 from ratelimit.http.rules import LimitSource, Rule, RuleOptions
@@ -103,14 +104,15 @@ class Limiter:
         run(self._amend(decision, None))
 
     async def arefund(self, decision: Decision) -> None:
-        await arun(self._amend(decision, None))
+        await to_the_end(self._amend(decision, None))
 
     def settle(self, decision: Decision, cost: int) -> None:
         """Replace that hit's cost with the true one, even past the limit."""
         run(self._amend(decision, whole_number(cost, "cost")))
 
     async def asettle(self, decision: Decision, cost: int) -> None:
-        await arun(self._amend(decision, whole_number(cost, "cost")))
+        """Like `arefund`, it is carried out even if the caller is cancelled, as by a disconnect."""
+        await to_the_end(self._amend(decision, whole_number(cost, "cost")))
 
     def reset(self, key: Key) -> None:
         """Clear the key's counts under this limiter and its rules, and the bans that rules gave."""

@@ -14,7 +14,7 @@ from ratelimit.cli.invocation import Invocation, users_input
 from ratelimit.core.errors import StoreMisconfigured
 from ratelimit.core.steps import run
 from ratelimit.stores.choose import choose, named_store
-from ratelimit.stores.default import directory
+from ratelimit.stores.default import directory, server_runs
 from ratelimit.stores.redis.store import RedisStore
 from ratelimit.stores.sqlite import SQLiteStore
 from ratelimit.stores.sqlite_table import COUNT
@@ -51,16 +51,6 @@ def _require_counts_in(file: Path, timeout: float) -> None:
 
 
 def _hint() -> str:
-    files = sorted(file for file in directory().glob("*-*.sqlite") if _server_runs(file))
+    files = sorted(file for file in directory().glob("*-*.sqlite") if server_runs(file))
     options = [f"--store {shlex.quote('sqlite:///' + quote(str(file)))}" for file in files]
     return f" A server that runs here keeps its counts in {' or '.join(options)}" if files else ""
-
-
-def _server_runs(file: Path) -> bool:
-    if os.name != "posix":  # Elsewhere, the signal that only asks would end the process.
-        return True
-    try:
-        os.kill(int(file.name.partition("-")[0]), 0)
-    except (OSError, ValueError):
-        return False
-    return True

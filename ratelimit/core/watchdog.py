@@ -1,4 +1,4 @@
-"""One thread that renews every lease of this process, each a third of the way through."""
+"""Renew every lease of this process, each a third of the way through."""
 
 import asyncio
 import logging
@@ -6,12 +6,14 @@ import math
 import threading
 import time
 import weakref
+from concurrent.futures import Future
+from functools import partial
 from typing import Protocol
 
 from ratelimit.core.errors import StoreUnavailable
 from ratelimit.core.forks import per_process
 from ratelimit.core.logs import Occasional
-from ratelimit.core.steps import Steps, arun, current_loop, run
+from ratelimit.core.steps import Steps, arun, current_loop, in_thread, run
 
 IDLE_SECONDS = 5.0  # The thread ends after this long with nothing to renew.
 
@@ -66,7 +68,7 @@ class Watchdog:
 
 
 class _Watch:
-    __slots__ = ("due", "interval", "lease", "loop")
+    __slots__ = ("due", "interval", "lease", "loop", "running")
 
     def __init__(
         self, lease: Renewable, interval: float, loop: asyncio.AbstractEventLoop | None
@@ -74,12 +76,14 @@ class _Watch:
         self.lease = weakref.ref(lease)
         self.interval = interval
         self.loop = loop
+        self.running: Future[None] | None = None
         self.due = time.monotonic() + interval
 
     def renew(self) -> None:
         self.due = time.monotonic() + self.interval
-        if self.loop is None:
-            run(self._renewal())
+        if self.loop is None:  # In a thread of its own, so that a frozen node delays no other.
+            if self.running is None or self.running.done():
+                self.running = in_thread(partial(run, self._renewal()))
         elif self.loop.is_running():
             asyncio.run_coroutine_threadsafe(arun(self._renewal()), self.loop)
 
@@ -87,7 +91,7 @@ class _Watch:
         try:
             if lease := self.lease():
                 yield from lease.renew()
-        except Exception as error:  # The thread has other leases to keep.
+        except Exception as error:  # No caller is there to be told.
             _failed.log(error, exc_info=not isinstance(error, StoreUnavailable))
 
 

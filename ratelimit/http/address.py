@@ -39,7 +39,7 @@ def _client_at(text: str) -> Client:
     if isinstance(ip, ipaddress.IPv6Address):
         if ip.ipv4_mapped is None:
             # One subscriber gets a whole /64, and could take a new address for each request.
-            return Client(str(ipaddress.ip_network((ip, 64), strict=False)), ip)
+            return Client(f"{ipaddress.IPv6Address(int(ip) >> 64 << 64)}/64", ip)
         ip = ip.ipv4_mapped
     return Client(str(ip), ip)
 

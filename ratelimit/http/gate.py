@@ -1,5 +1,6 @@
 """The rules of one middleware or one view, decided together in one round trip."""
 
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -91,7 +92,7 @@ class Gate:
 
     def admit(self, visit: Visit, tally: Tally) -> Steps[Refusal | None]:
         limiter = self.limiter
-        tally.visit, visit.proxies = visit, limiter.proxies
+        tally.visit, visit.proxies = weakref.ref(visit), limiter.proxies
         tally.on_limited = self.on_limited or tally.on_limited
         rules = self._rules_for(visit.method, visit.path, visit.root)
         if visit.method == "OPTIONS" and self._skips_preflight and _is_preflight(visit):

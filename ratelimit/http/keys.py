@@ -17,7 +17,8 @@ class KeySource:
         self.read = read
 
     def __call__(self, request: Any) -> str:
-        visit = tally_of(request).visit
+        reference = tally_of(request).visit
+        visit = reference() if reference else None
         if visit is None:
             raise RuntimeError(f"{self.__name__} was called after the response was complete")
         return self.read(visit) or stand_in(visit)

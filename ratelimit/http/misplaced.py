@@ -37,7 +37,7 @@ class Watch:
         }
         for chain in chains:
             for layer in chain:
-                if getattr(layer, _DECORATED, None) is layer and id(layer) not in limited:
+                if id(getattr(layer, _DECORATED, None)) == id(layer) and id(layer) not in limited:
                     raise RuntimeError(
                         f"@limiter.limit stands above the route decorator of {layer.__name__}, "
                         "where it has no effect. Move it below."

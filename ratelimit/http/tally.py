@@ -1,6 +1,7 @@
 """All that the limiters decided about one request, and what is still to do when it is answered."""
 
 import logging
+import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -45,7 +46,7 @@ class Tally:
         self.leases: list[Lease] = []
         self.owned = False
         self.on_limited: OnLimited | None = None
-        self.visit: Visit | None = None
+        self.visit: weakref.ref[Visit] | None = None  # Weak, since the visit holds the tally.
 
     @classmethod
     def within(cls, place: MutableMapping[str, Any]) -> "Tally":

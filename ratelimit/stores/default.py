@@ -62,7 +62,9 @@ def _file_of(server: int) -> Path:
     if os.name == "posix":
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
             raise StoreMisconfigured(f"{folder} is open to other users. Remove it, or set TMPDIR.")
-        _remove_leftovers(folder)
+        for file in folder.glob("[0-9]*-*.sqlite*"):
+            if not server_runs(file):
+                file.unlink(missing_ok=True)
     return folder / f"{server}-{_started(server)}.sqlite"
 
 
@@ -73,11 +75,14 @@ def _started(pid: int) -> str:
     return "0"
 
 
-def _remove_leftovers(folder: Path) -> None:
-    for file in folder.glob("*-*.sqlite*"):
-        try:
-            os.kill(int(file.name.partition("-")[0]), 0)
-        except ProcessLookupError:
-            file.unlink(missing_ok=True)
-        except (OSError, ValueError):
-            continue
+def server_runs(file: Path) -> bool:
+    """Whether the server that this file is named after is still there."""
+    if os.name != "posix":  # Elsewhere, the signal that only asks would end the process.
+        return True
+    try:
+        os.kill(int(file.name.partition("-")[0]), 0)
+    except PermissionError:  # Workers may run as another user than their server.
+        return True
+    except (OSError, ValueError):
+        return False
+    return True

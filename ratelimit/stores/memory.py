@@ -76,6 +76,14 @@ class ArrayLog(Integers, Log):  # type: ignore[misc, valid-type]
         return self.head + 3 * bisect(range(self.head, len(self), 3), expiry, key=self.__getitem__)
 
 
+def empty_count(counter: Counter) -> Count:
+    if counter.kind in NUMBERS:
+        return NUMBERS[counter.kind]()
+    log = ArrayLog("q")
+    log.head = log.used = 0
+    return log
+
+
 class _Table:
     """The counts of one counter id. Plans may share it, so it goes by the slowest of them."""
 
@@ -120,13 +128,7 @@ class MemoryStore(EmbeddedStore):
     def _load(self, counter: Counter, key: str) -> Count:
         table = self._tables.get(counter.id)
         count = table.shards[hash(key) % SHARDS].get(key) if table else None
-        if count is not None:
-            return count
-        if counter.kind in NUMBERS:
-            return NUMBERS[counter.kind]()
-        log = ArrayLog("q")
-        log.head = log.used = 0
-        return log
+        return empty_count(counter) if count is None else count
 
     def _save(self, counter: Counter, key: str, count: Count, now: int) -> None:
         table = self._tables.get(counter.id) or self._tables.setdefault(counter.id, _Table(counter))

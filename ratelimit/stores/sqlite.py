@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 SWEEP_EVERY = 64  # Writes between sweeps.
 SWEEP = 256  # Counts looked at in one sweep.
+MAX_PAUSE = 0.003  # Between tries at the lock.
 MIN_TRIES = 8  # A caller that was itself held up still gets a fair try at the lock.
 
 
@@ -66,7 +67,7 @@ class SQLiteStore(EmbeddedStore):
                     failure = kind(f"SQLite file {self.path!r} cannot be used: {error}")
                     self._failed.log(failure)
                     raise failure from error
-            yield sleep(max(0, min(left, random.uniform(0, min(tries, 10) * 0.0003))))
+            yield sleep(max(0, min(left, random.uniform(0, min(tries, 10) * MAX_PAUSE / 10))))
 
     def _connect(self) -> sqlite3.Connection:
         if not os.path.exists(self.path):
@@ -131,6 +132,7 @@ class SQLiteStore(EmbeddedStore):
             self._write(subject, f"ban:{scope}", end, 0, 0, 0, 0, 0)
 
     def _ids(self) -> Iterable[CountId]:
+        self._db.execute("COMMIT")  # A long read needs no lock, and hits must not wait for it.
         query = "SELECT key, counter FROM ratelimit_v1 WHERE prefix = ? AND expiry = 0"
         return {
             CountId.parse(key, BAN if counter.startswith("ban:") else counter)
@@ -145,6 +147,7 @@ class SQLiteStore(EmbeddedStore):
         usages = []
         for start in range(0, len(ids), SWEEP):  # Short turns, so that hits get theirs.
             usages += yield from self._atomically(self._survey, ids[start : start + SWEEP], now)
+            yield sleep(MAX_PAUSE)
         return usages
 
     def _survey(self, ids: Sequence[CountId], now: int) -> list[Usage]:

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from ratelimit.cli.replay.timeline import Timeline
 from ratelimit.cli.replay.traffic import Traffic
-from ratelimit.core.counters import BAN, Counter, Policy
-from ratelimit.stores.algorithms import NUMBERS, Count
-from ratelimit.stores.memory import ArrayLog
+from ratelimit.core.counters import BAN, Policy
+from ratelimit.stores.memory import empty_count
 
 
 class Affected(NamedTuple):
@@ -34,7 +33,7 @@ class Trial:
         if not self._capacity:
             yield from times
             return
-        counts = [(_empty_count(counter), counter) for counter in self._counters]
+        counts = [(empty_count(counter), counter) for counter in self._counters]
         for now in times:
             for count, counter in counts:
                 count.advance(counter, now)
@@ -61,11 +60,3 @@ class Outcome:
                 self.refused += refused
                 self.clients_refused += 1
                 yield Affected(client, len(times), refused)
-
-
-def _empty_count(counter: Counter) -> Count:
-    if counter.kind in NUMBERS:
-        return NUMBERS[counter.kind]()
-    log = ArrayLog("q")
-    log.head = log.used = 0
-    return log

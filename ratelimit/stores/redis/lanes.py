@@ -16,6 +16,7 @@ from ratelimit.stores.redis.courier import Courier
 from ratelimit.stores.redis.scripts import Call
 
 MAX_BATCH_KEYS = 200  # About 100 hits, which hold Redis for about 1 ms.
+MIN_SHARE = 16  # Fewer calls than this are not worth a second trip.
 MAX_WAITING = 100_000
 
 _YOUR_TURN = object()
@@ -26,6 +27,7 @@ class Lane:
         self._courier = courier
         self._waiting: deque[Call] = deque()
         self._busy = False
+        self._last_batch = 0
 
     def close(self) -> None:
         if not self._busy:
@@ -37,10 +39,13 @@ class Lane:
         self._waiting.append(call)
 
     def _board(self, batch: list[Call]) -> list[Call]:
+        """Take half of the callers in play, so that Redis and this process work at once."""
+        room = max(MIN_SHARE, (len(self._waiting) + self._last_batch + 1) // 2)
         keys = 0
-        while self._waiting and keys < MAX_BATCH_KEYS:
+        while self._waiting and len(batch) < room and keys < MAX_BATCH_KEYS:
             batch.append(self._waiting.popleft())
             keys += len(batch[-1].keys)
+        self._last_batch = len(batch)
         return batch
 
     def _trip(self, batch: list[Call]) -> Steps[Exception | None]:
@@ -135,7 +140,7 @@ class LoopLane(Lane):
             call.waiter = self._loop.create_future()
             self._join(call)
             return await call.waiter
-        self._busy = True
+        self._busy, self._last_batch = True, 1
         try:
             if failure := await arun(self._trip([call])):
                 self._wake(self._abandon(failure))

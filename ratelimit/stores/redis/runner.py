@@ -22,6 +22,13 @@ from ratelimit.stores.redis.topology import Topology
 
 FAILURES = (redis.RedisError, RedisClusterException, OSError)
 
+# A plain connection of redis-py 5 leaves these as text.
+_REDIRECTS: dict[str, type[Exception]] = {
+    "MOVED": MovedError,
+    "ASK": AskError,
+    "TRYAGAIN": TryAgainError,
+}
+
 # Redis 6.2 gives errors inside scripts no class of their own, so these go by their text.
 _BAD_SETTINGS = re.compile(
     r"NOPERM|no permissions|ACL failure|executing the script can't|WRONGPASS|NOAUTH|AUTH <password>"
@@ -60,6 +67,9 @@ class Runner:
             if not isinstance(reply, Exception):
                 self._accepted = True
                 return reply
+            code, _, rest = str(reply).partition(" ")
+            if type(reply) is ResponseError and code in _REDIRECTS:
+                reply = _REDIRECTS[code](rest)
             if isinstance(reply, TryAgainError) and not whole:
                 raise SlotMoving(str(reply)) from reply
             node = yield from self._redirect(call, node, reply)
