@@ -1,0 +1,68 @@
+"""The apps that wrk is aimed at. $BENCH_APP names the framework and the limiter."""
+
+import os
+
+import fastapi
+import limits
+import limits.aio.strategies
+import slowapi
+import slowapi.errors
+import slowapi.middleware
+import starlette.applications
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from benchmarks import peers
+from ratelimit import Limiter, Rule, by_header
+from ratelimit.asgi import RateLimitMiddleware
+
+
+def client_of(request):
+    return request.headers["x-client"]
+
+
+class BareLimits:
+    """The least that `limits.aio` allows: its quickest algorithm, and no headers."""
+
+    def __init__(self, app, url, limit, client):
+        self.app, self.item = app, limits.parse(limit)
+        self.strategy = peers.limits_strategy(
+            f"async+{url}", "fixed", limits.aio.strategies, implementation=client
+        )
+
+    async def __call__(self, scope, receive, send):
+        refused = scope["type"] == "http" and not await self.strategy.hit(
+            self.item, dict(scope["headers"])[b"x-client"].decode()
+        )
+        await (Response(status_code=429) if refused else self.app)(scope, receive, send)
+
+
+def create():
+    framework, library, *door = os.environ["BENCH_APP"].split()
+    url, limit = os.environ["BENCH_STORE"], os.environ["BENCH_LIMIT"]
+    app = fastapi.FastAPI() if framework == "fastapi" else starlette.applications.Starlette()
+
+    async def view(request: Request):
+        return JSONResponse({"hello": "world"})
+
+    if library == "ours":
+        limiter, key = Limiter(limit, store=url, on_store_error="raise"), by_header("X-Client")
+        if door == ["decorator"]:
+            view = limiter.limit(key=key)(view)
+        else:
+            app.add_middleware(RateLimitMiddleware, limiter=limiter, rules=[Rule(key=key)])
+    elif library == "slowapi":
+        defaults = [] if door == ["decorator"] else [limit]
+        peer = slowapi.Limiter(client_of, defaults, headers_enabled=True, storage_uri=url)
+        app.state.limiter = peer
+        handler = slowapi._rate_limit_exceeded_handler
+        app.add_exception_handler(slowapi.errors.RateLimitExceeded, handler)
+        if door == ["decorator"]:
+            view = peer.limit(limit)(view)
+        else:
+            app.add_middleware(slowapi.middleware.SlowAPIASGIMiddleware)
+    elif library == "limits.aio":
+        app.add_middleware(BareLimits, url=url, limit=limit, client=door[0])
+
+    (app.add_api_route if framework == "fastapi" else app.add_route)("/", view)
+    return app

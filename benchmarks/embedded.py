@@ -1,0 +1,39 @@
+"""The memory store, beside the peers' own."""
+
+import subprocess
+import sys
+
+from benchmarks import peers
+from benchmarks.harness import interleaved
+from benchmarks.timing import in_threads
+
+FOOTPRINT = """
+import gc, psutil
+from benchmarks import peers
+hit = peers.ours("memory://").hit if {ours} else peers.sync_peers("memory://")["limits moving"]
+before = psutil.Process().memory_info().rss
+for n in range(200_000):
+    hit(f"10.{{n >> 16}}.{{n >> 8 & 255}}.{{n & 255}}")
+gc.collect()
+print((psutil.Process().memory_info().rss - before) / 200_000)
+"""
+
+
+def measure(report, server):
+    def fresh(name):
+        hit = peers.ours("memory://").hit if name == "ours" else peers.sync_peers("memory://")[name]
+        return in_threads(hit, peers.keys(30_000))()
+
+    names = ["ours", *peers.sync_peers("memory://")]
+    results = interleaved({name: lambda name=name: fresh(name) for name in names})
+    report.table("In memory", results)
+    speed = peers.fastest(results) / results["ours"]["µs a hit"]
+    report.target("in memory, x fastest peer", speed, at_least=2)
+
+    sizes = {
+        name: float(subprocess.check_output([sys.executable, "-c", FOOTPRINT.format(ours=ours)]))
+        for name, ours in (("ours", True), ("limits moving", False))
+    }
+    report.table("200,000 keys in memory", {n: {"bytes a key": size} for n, size in sizes.items()})
+    share = sizes["ours"] / sizes["limits moving"]
+    report.target("in memory, share of limits' memory", share, at_most=1 / 3)

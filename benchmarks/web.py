@@ -1,0 +1,125 @@
+"""Whole apps: ASGI under uvicorn and wrk, and Flask called in process."""
+
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import flask
+import flask_limiter
+import httpx
+from werkzeug.test import EnvironBuilder
+
+from benchmarks import peers
+from benchmarks.harness import interleaved
+from benchmarks.timing import in_threads
+from ratelimit import wsgi
+from ratelimit.flask import RateLimit
+from tests.support.servers import eventually, web_server
+
+RATE = "requests/s"
+DOORS = ("middleware", "decorator")
+
+
+def measure(report, server):
+    for framework in ("starlette", "fastapi"):
+        names = ["none", *(f"{who} {door}" for who in ("ours", "slowapi") for door in DOORS)]
+        names += ["limits.aio coredis", "limits.aio redispy"]
+        results = _under_wrk(server, framework, names, peers.LIMIT, clients=1000)
+        report.table(f"{framework} under wrk", results)
+        rate = {name: row[RATE] for name, row in results.items()}
+        for door in DOORS:
+            ratio = rate[f"ours {door}"] / rate[f"slowapi {door}"]
+            report.target(f"{framework} {door}, x slowapi", ratio, at_least=5)
+        bare, ours = max(rate[name] for name in names[-2:]), rate["ours middleware"]
+        report.target(f"{framework} middleware, x bare limits.aio", ours / bare, at_least=2)
+        report.target(
+            f"{framework} middleware, share of no limiter", ours / rate["none"], at_least=0.6
+        )
+
+    names = ["ours middleware", "slowapi middleware", "slowapi decorator"]
+    results = _under_wrk(server, "starlette", names, "10/minute", clients=1)
+    report.table("A flood under wrk", results)
+    ours, slowapi = results[names[0]], max(results[name][RATE] for name in names[1:])
+    report.target("flood, x slowapi", ours[RATE] / slowapi, at_least=15)
+    report.target("flood, % of requests that reach Redis", ours["% to Redis"], at_most=1)
+    _flask(report, server)
+
+
+def _under_wrk(server, framework, names, limit, clients):
+    def sample(url):
+        server.client.flushall()
+        before = server.calls("zscore") + server.calls("evalsha")
+        script = Path(__file__).with_name("clients.lua")
+        command = ["wrk", "-t1", "-c64", "-d1s", "-s", script, url, "--", str(clients)]
+        output = subprocess.check_output(command, text=True)
+        requests, duration, refused, p99 = map(int, output.partition("RESULT")[2].split())
+        assert refused == 0 if clients > 1 else refused > requests * 0.9, output
+        figures = {RATE: requests / duration * 1e6, "p99 ms": p99 / 1000}
+        if clients == 1:  # Ours looks at the bans once a hit. Counting the calls too errs high.
+            reached = server.calls("zscore") + server.calls("evalsha") - before
+            figures["% to Redis"] = 100 * reached / requests
+        return figures
+
+    with ExitStack() as stack:
+        urls = {}
+        for name in names:
+            env = {
+                "BENCH_APP": f"{framework} {name}",
+                "BENCH_STORE": server.url,
+                "BENCH_LIMIT": limit,
+            }
+            options = "benchmarks.apps:create", "--factory", "--no-access-log"
+            urls[name] = url = stack.enter_context(web_server("uvicorn", *options, env=env))
+            first = eventually(
+                lambda url=url: [httpx.get(url, headers={"x-client": "a"}, timeout=30)]
+            )
+            has_headers = "x-ratelimit-remaining" in first[0].headers
+            assert has_headers == name.startswith(("ours", "slowapi")), name
+        return interleaved({name: lambda url=url: sample(url) for name, url in urls.items()})
+
+
+def _flask_app(name, url):
+    app = flask.Flask(__name__)
+
+    def view():
+        return {"hello": "world"}
+
+    if name.startswith("Flask-Limiter"):
+        defaults = [peers.LIMIT] if "extension" in name else []
+        app.peer = flask_limiter.Limiter(
+            flask_limiter.util.get_remote_address,
+            app=app,
+            default_limits=defaults,
+            storage_uri=url,
+            headers_enabled=True,
+        )
+        view = view if defaults else app.peer.limit(peers.LIMIT)(view)
+    elif name == "ours extension":
+        RateLimit(app, limiter=peers.ours(url))
+    elif name == "ours decorator":
+        view = peers.ours(url).limit()(view)
+    elif name == "ours WSGI middleware":
+        app.wsgi_app = wsgi.RateLimitMiddleware(app.wsgi_app, peers.ours(url))
+    app.get("/")(view)
+
+    environ = EnvironBuilder().get_environ()
+
+    def start_response(status, headers, exc_info=None):
+        assert status == "200 OK" and (len(headers) > 4) == (name != "none")
+
+    return lambda address: app({**environ, "REMOTE_ADDR": address}, start_response).close()
+
+
+def _flask(report, server):
+    doors = ("extension", "decorator")
+    names = ["none", *(f"{who} {door}" for who in ("ours", "Flask-Limiter") for door in doors)]
+    names.append("ours WSGI middleware")
+    flush, keys = server.client.flushall, peers.keys(2000)
+    results = interleaved({n: in_threads(_flask_app(n, server.url), keys, 1, flush) for n in names})
+    report.table("Flask, one request at a time", results)
+    added = {name: row["µs a hit"] - results["none"]["µs a hit"] for name, row in results.items()}
+    for door in doors:
+        share = added[f"ours {door}"] / added[f"Flask-Limiter {door}"]
+        report.target(
+            f"Flask {door}, share of the time that Flask-Limiter adds", share, at_most=1 / 3
+        )
