@@ -180,7 +180,7 @@ def test_every_key_expires(redis_server, algorithm):
     limiter.settle(limiter.hit("ada", 0), 3)
     limiter.hit("bob")
     limiter.ban("eve", 1)
-    lives = [redis_server.client.pttl(key) for key in redis_server.client.keys()]
+    lives = [redis_server.client.pttl(key) for key in redis_server.client.scan_iter()]
     assert len(lives) >= 3
     assert all(0 < life <= 10_000 for life in lives)
 

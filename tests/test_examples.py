@@ -1,0 +1,121 @@
+"""The examples and the docs' code blocks run as written."""
+
+import os
+import re
+import subprocess
+import sys
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from tests.support.servers import ROOT, eventually, web_server
+from tests.support.traffic import burst, statuses
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python(*arguments, store=""):
+    env = {**os.environ, "RATELIMIT_STORE": store}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def code_of(page):
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page, redis_server, tmp_path):
+    script = tmp_path / "test_page.py"
+    script.write_text(code_of(page))
+    runner = ["-m", "pytest", "-q"] if "\ndef test_" in code_of(page) else []
+    python(*runner, script, store=redis_server.url)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_demo_shows_refusal_and_recovery(redis_server):
+    output = python("examples/demo.py", store=redis_server.url)
+    assert re.findall(r"^\d+", output, re.MULTILINE) == ["200"] * 5 + ["429"] * 3 + ["200"]
+    assert redis_server.client.keys()
+
+
+def test_the_plain_and_metrics_examples():
+    assert python("examples/plain.py").count("allowed") == 3
+    assert "ratelimit.decisions" in python("examples/metrics.py")
+
+
+@pytest.mark.parametrize(("server", "app"), [("uvicorn", "fastapi_app"), ("gunicorn", "flask_app")])
+def test_the_small_apps(server, app):
+    with web_server(server, f"examples.{app}:app") as url:
+        assert statuses(burst(f"{url}/search", 3)) == {200: 2, 429: 1}
+        assert statuses(burst(f"{url}/health", 9)) == {200: 9}
+
+
+def test_the_saas_api_end_to_end(redis_server):
+    free, pro = ({"x-api-key": f"{plan}-key"} for plan in ("free", "pro"))
+    env = {"RATELIMIT_STORE": redis_server.url}
+    with (
+        web_server("uvicorn", "examples.saas_api:app", workers=2, env=env) as url,
+        httpx.Client(base_url=url, timeout=30) as client,
+    ):
+
+        def log_in(password):
+            return client.post("/login", json={"user": "ada", "password": password})
+
+        assert [log_in("analytical").status_code for _ in range(8)] == [200] * 8
+        assert [log_in("guess").status_code for _ in range(6)] == [401] * 5 + [429]
+        assert int(log_in("analytical").headers["retry-after"]) > 800
+
+        assert client.get("/api/chat?words=3600", headers=free).text.count("word") == 3600
+        refusal = client.get("/api/chat", headers=free)
+        assert (refusal.status_code, refusal.headers["x-ratelimit-limit"]) == (429, "1000")
+        assert [client.get("/api/me", headers=free).status_code for _ in range(9)] == [200] * 8 + [
+            429
+        ]
+
+        with client.stream("GET", "/api/chat?words=5000", headers=pro) as abandoned:
+            next(abandoned.iter_bytes())
+        (log,) = redis_server.client.keys("*grace*tokens")
+        eventually(lambda: redis_server.client.zscore(log, "+") != -100, 5, "the settlement")
+
+        assert statuses(burst(f"{url}/api/report", 4, headers=pro)) == {200: 1, 429: 3}
+
+        live = url.replace("http", "ws") + "/api/live"
+        with connect(live, additional_headers=pro) as socket:
+            replies = [socket.send("hi") or socket.recv(10) for _ in range(4)]
+        assert replies[:3] == ["hi"] * 3 and "exceeded" in replies[3]
+        with pytest.raises(InvalidStatus, match="429"), connect(live, additional_headers=free):
+            pass
+
+
+def test_a_type_checker_sees_through_both_decorators(tmp_path):
+    script = tmp_path / "typed.py"
+    script.write_text(
+        "from typing import assert_type\n"
+        "from ratelimit import Decision, Limiter, by_user\n"
+        "limiter = Limiter('1/s')\n"
+        "@limiter.limit('2/s', key=by_user)\n"
+        "def view(id: int) -> str: return ''\n"
+        "@limiter.throttle(wait=True, key=lambda id: id)\n"
+        "async def call(id: int) -> bytes: return b''\n"
+        "async def main() -> None:\n"
+        "    assert_type(view(1), str)\n"
+        "    assert_type(await call(1), bytes)\n"
+        "    assert_type(await limiter.ahit('a'), Decision)\n"
+        "    view('a')  # type: ignore[arg-type]\n"
+        "    await call('a')  # type: ignore[arg-type]\n"
+        "    limiter.limit(kye=by_user)  # type: ignore[call-arg]\n"
+    )
+    assert "Success" in python("-m", "mypy", "--strict", "--follow-imports=silent", script)
