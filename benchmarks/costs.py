@@ -59,7 +59,7 @@ def _imports(report):
 
 
 def _stored_bytes(server):
-    counts = [key for key in server.client.keys() if b":sent:" not in key]
+    counts = [key for key in server.client.scan_iter() if b":sent:" not in key]
     return sum(server.client.memory_usage(key, samples=0) for key in counts)
 
 

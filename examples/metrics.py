@@ -1,4 +1,4 @@
-"""python examples/metrics.py. Prints the metrics if the OpenTelemetry SDK is there to export them."""
+"""python examples/metrics.py. Prints the metrics if the OpenTelemetry SDK is installed."""
 
 from importlib.util import find_spec
 

@@ -61,7 +61,8 @@ class RateLimit:
             return early if refusal is None else refusal
 
         app.preprocess_request = preprocess_request  # type: ignore[method-assign]
-        app.teardown_request(_release_unanswered)
+        if any(bound.rule.concurrent for bound in gate.rules):
+            app.teardown_request(_release_unanswered)
 
 
 def guard_blueprint(blueprint: Blueprint, gate: Gate) -> None:
@@ -111,8 +112,10 @@ class FlaskDoor:
         tally = self.tally
         if tally.conditions:
             run(tally.respond(response.status_code, response.headers))
+        # Setting costs more than adding, and only `on_limited` may have put them there already.
+        put = response.headers.set if response.status_code != 200 else response.headers.add
         for name, value in tally.headers():
-            response.headers[name] = value
+            put(name, value)
         if tally.leases and response.is_streamed and not response.direct_passthrough:
             response.call_on_close(lambda: run(tally.release()))
         elif tally.leases:

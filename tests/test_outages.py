@@ -54,15 +54,10 @@ def busy(server):
 
 @contextmanager
 def loading(server):
-    server.client.mset({f"filler:{n}": "x" * 100 + str(n) for n in range(1500)})
-    server.client.config_set("rdbcompression", "no")
+    server.client.mset({f"filler:{n}": "x" * 40_000 for n in range(1000)})
+    server.client.config_set("rdbcompression", "no")  # It answers only after each 2 MB.
     server.client.save()
-    server.options += [
-        "--key-load-delay",
-        "1000",
-        "--loading-process-events-interval-bytes",
-        "1024",
-    ]
+    server.options += ["--key-load-delay", "1000"]
     server.restart()
     yield
     eventually(server.client.ping)

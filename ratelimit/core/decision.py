@@ -2,8 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from ratelimit.core.counters import BAN, SLOTS, Counter
 from ratelimit.core.rates import SECOND
@@ -14,6 +13,9 @@ UNLIMITED = sys.maxsize
 # A slot frees when some work ends, which no one can foresee, so callers are told to look again.
 SLOT_RETRY = SECOND
 
+# The counter to show, what remains of it, and in microseconds, `retry_after` and `reset_after`.
+Tightest: TypeAlias = tuple[Counter | None, int, int, int]
+
 
 class Decision:
     """Immutable, and true when allowed. Of several limits it shows the tightest.
@@ -22,73 +24,49 @@ class Decision:
     `retry_after` 0 and `reset_after` 40.
     """
 
-    __slots__ = ("_counter", "_degraded", "_hit", "_indexes", "_remaining", "_reset", "_retry")
+    __slots__ = ("_all_fit", "_degraded", "_hit", "_indexes", "_tightest")
 
-    def __init__(self, hit: Hit, degraded: bool, indexes: Iterable[int] | None = None) -> None:
-        """Judge the hit's live checks, or just those at `indexes`."""
-        checks, reply = hit.checks, hit.reply
-        shown: Counter | None = None
-        remaining, retry, reset, banned = UNLIMITED, 0, 0, 0
-        for index in range(len(checks)) if indexes is None else indexes:
-            counter = checks[index][0]
-            place = 3 * index
-            wait = reply[place + 2]
-            if counter.shadow and indexes is None:
-                continue
-            if wait:
-                wait = FOREVER if wait == NEVER else wait
-                if counter.kind == BAN:
-                    banned = max(banned, wait)
-                    continue
-                if counter.kind == SLOTS:
-                    wait = min(wait, SLOT_RETRY)
-                if wait > retry:
-                    shown, remaining, retry, reset = counter, reply[place + 1], wait, wait
-                    if wait == FOREVER:
-                        reset = reply[place + 3]
-            elif counter.kind != BAN and not retry:
-                left = reply[place + 1]
-                tighter = left < remaining or (left == remaining and reply[place + 3] > reset)
-                if shown and (shown.kind == SLOTS) != (counter.kind == SLOTS):
-                    tighter = shown.kind == SLOTS  # A rate tells a client more than free slots do.
-                if tighter:
-                    shown, remaining, reset = counter, left, reply[place + 3]
-        if banned:
-            remaining, retry = 0, max(retry, banned)
-            reset = retry
+    def __init__(
+        self, hit: Hit, degraded: bool, indexes: list[int] | None = None, all_fit: bool = False
+    ) -> None:
+        """Covers the hit's live checks, or just those at `indexes`."""
         self._hit = hit
-        self._indexes = indexes
-        self._counter = shown
         self._degraded = degraded
-        self._remaining = remaining
-        self._retry = retry
-        self._reset = reset
+        self._indexes = indexes
+        self._all_fit = all_fit  # Most callers ask no more than this.
+        self._tightest: Tightest | None = None
+
+    def _shown(self) -> Tightest:
+        if self._tightest is None:
+            self._tightest = _tightest(self._hit, self._indexes)
+        return self._tightest
 
     def __bool__(self) -> bool:
-        return not self._retry
+        return self._all_fit or not self._shown()[2]
 
     @property
     def allowed(self) -> bool:
-        return not self._retry
+        return bool(self)
 
     @property
     def limit(self) -> int:
         """The amount of the tightest limit, or a bucket's burst. `sys.maxsize` if unlimited."""
-        return self._counter.capacity if self._counter else UNLIMITED
+        counter = self._shown()[0]
+        return counter.capacity if counter else UNLIMITED
 
     @property
     def remaining(self) -> int:
-        return self._remaining
+        return self._shown()[1]
 
     @property
     def retry_after(self) -> float:
         """Seconds until this hit would be admitted: 0 if it was, `math.inf` if it never can be."""
-        return _seconds(self._retry)
+        return _seconds(self._shown()[2])
 
     @property
     def reset_after(self) -> float:
         """Seconds until `remaining` next rises; after a refusal, until it has risen enough."""
-        return _seconds(self._reset)
+        return _seconds(self._shown()[3])
 
     @property
     def degraded(self) -> bool:
@@ -97,20 +75,20 @@ class Decision:
 
     @property
     def banned(self) -> bool:
-        hit = self._hit
-        return any(hit.checks[i][0].kind == BAN and hit.outcome(i)[1] for i in self._covered())
+        checks, reply = self._hit.checks, self._hit.reply
+        return any(reply[3 * i + 2] and checks[i][0].kind == BAN for i in self._covered())
 
     def explain(self) -> str:
         if self.allowed:
             return "Within the rate limit."
-        if self._retry == FOREVER:
+        if self.retry_after == math.inf:
             return "Banned." if self.banned else "This costs more than the rate limit ever allows."
         cause = "Banned" if self.banned else "Rate limit exceeded"
         return f"{cause}. Try again in {math.ceil(self.retry_after)} s."
 
     def _covered(self, *, shadows: bool = False) -> list[int]:
         if self._indexes is not None:
-            return list(self._indexes)
+            return self._indexes
         return [i for i, check in enumerate(self._hit.checks) if shadows or not check[0].shadow]
 
     def _fields(self) -> dict[str, Any]:
@@ -131,6 +109,38 @@ class Decision:
         hit = Hit(self._hit.checks, 0, None)
         hit.reply = self._hit.reply
         return Decision, (hit, self._degraded, self._indexes)
+
+
+def _tightest(hit: Hit, indexes: list[int] | None) -> Tightest:
+    """Of those that refuse, the one with the longest wait. Otherwise, the one with least left."""
+    checks, reply = hit.checks, hit.reply
+    shown: Counter | None = None
+    remaining, retry, reset, banned = UNLIMITED, 0, 0, 0
+    for index in range(len(checks)) if indexes is None else indexes:
+        counter = checks[index][0]
+        if counter.shadow and indexes is None:
+            continue
+        wait = reply[3 * index + 2]
+        if wait == NEVER:
+            wait = FOREVER
+        if counter.kind == BAN:
+            banned = wait if wait > banned else banned
+            continue
+        left, more = reply[3 * index + 1], reply[3 * index + 3]
+        if wait:
+            wait = min(wait, SLOT_RETRY) if counter.kind == SLOTS else wait
+            tighter, more = wait > retry, more if wait == FOREVER else wait
+        elif retry:
+            tighter = False
+        elif shown and (shown.kind == SLOTS) != (counter.kind == SLOTS):
+            tighter = shown.kind == SLOTS  # A rate tells a client more than free slots do.
+        else:
+            tighter = left < remaining or (left == remaining and more > reset)
+        if tighter:
+            shown, remaining, retry, reset = counter, left, wait, more
+    if banned:
+        return shown, 0, max(retry, banned), max(retry, banned)
+    return shown, remaining, retry, reset
 
 
 def _seconds(microseconds: int) -> float:

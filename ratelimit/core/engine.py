@@ -82,10 +82,10 @@ class Engine:
         return round(seconds * SECOND)
 
     def decide(self, checks: Sequence[Check], charge: bool = True) -> Steps[Decision]:
-        store = self.store
+        store = (self._opened or self._open())[0]
         hit = Hit(checks, next(hit_ids.numbers) if charge else 0, self.now())
         started = time.perf_counter() if self._on_decision else None
-        degraded = False
+        degraded = all_fit = False
         if self._floods.table and charge and (reply := self._floods.repeat(hit)):
             hit.reply, started = reply, None
         else:
@@ -96,11 +96,12 @@ class Engine:
                 self._absorb(error)
                 yield from self._decide_without_store(hit)
                 degraded, started = True, None
-            if any(hit.reply[2::3]):
+            all_fit = not any(hit.reply[2::3])
+            if not all_fit:
                 yield from self._note_refusal(hit)
             elif store.shared and not degraded and 0 in hit.reply[1::3]:
                 self._exhausted.note(hit, _instant(hit.now))
-        decision = Decision(hit, degraded)
+        decision = Decision(hit, degraded, None, all_fit)
         if self._on_decision and charge:
             self._report(self._on_decision, decision, started)
         return decision
@@ -112,7 +113,8 @@ class Engine:
         deadline = float("inf") if timeout is None else clock() + timeout
         while not (decision := (yield from self.decide(checks))):
             pause = decision.retry_after
-            if decision._counter and decision._counter.kind == SLOTS and not decision.banned:
+            counter = decision._shown()[0]
+            if counter and counter.kind == SLOTS and not decision.banned:
                 pause = SLOT_POLL
             if pause == float("inf") or clock() + pause > deadline:
                 break

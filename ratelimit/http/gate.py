@@ -117,11 +117,13 @@ class Gate:
         if not decision:
             return (yield from _refusal(decision, visit, tally.on_limited))
 
+        holds_slots = False
         for bound in rules:
+            holds_slots = holds_slots or bound.rule.concurrent is not None
             if bound.rule.count_if:
                 condition = bound.rule.count_if, limiter.engine, decision._hit, bound.policy
                 tally.conditions.append(condition)
-        if any(bound.policy.slots for bound in rules):
+        if holds_slots:
             tally.leases.append(Lease(limiter.engine, decision))
         return None
 

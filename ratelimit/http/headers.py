@@ -34,12 +34,12 @@ DESCRIPTIONS: dict[HeaderStyle, dict[str, tuple[str, str]]] = {
 def headers_for(decision: Decision, style: HeaderStyle) -> Headers:
     """Times are rounded up, so that a client who waits as told is admitted."""
     headers: Headers = []
-    counter = decision._counter
-    reset = 0 if decision._reset == FOREVER else decision._reset
+    counter, remaining, retry, reset = decision._shown()
+    reset = 0 if reset == FOREVER else reset
     if counter and style == "x-ratelimit":
         headers = [
             ("x-ratelimit-limit", str(counter.capacity)),
-            ("x-ratelimit-remaining", str(decision._remaining)),
+            ("x-ratelimit-remaining", str(remaining)),
             ("x-ratelimit-reset", str(_up(decision._hit.reply[0] + reset))),
         ]
     elif counter and style:
@@ -47,10 +47,10 @@ def headers_for(decision: Decision, style: HeaderStyle) -> Headers:
         span = 'qu="concurrent-requests"' if counter.kind == SLOTS else f"w={_up(counter.window)}"
         headers = [
             ("ratelimit-policy", f'"{name}";q={counter.amount};{span}'),
-            ("ratelimit", f'"{name}";r={decision._remaining};t={_up(reset)}'),
+            ("ratelimit", f'"{name}";r={remaining};t={_up(reset)}'),
         ]
-    if 0 < decision._retry < FOREVER:
-        headers.append(("retry-after", str(_up(decision._retry))))
+    if 0 < retry < FOREVER:
+        headers.append(("retry-after", str(_up(retry))))
     return headers
 
 

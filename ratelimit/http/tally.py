@@ -86,8 +86,8 @@ class Tally:
 
 def _slack(entry: tuple[Decision, HeaderStyle]) -> tuple[int, bool, int, int]:
     decision, style = entry
-    says_little = style is None or decision._counter is None or decision._counter.kind == SLOTS
-    return -decision._retry, says_little, decision._remaining, -decision._reset
+    counter, remaining, retry, reset = decision._shown()
+    return -retry, style is None or counter is None or counter.kind == SLOTS, remaining, -reset
 
 
 def tally_of(request: Any) -> Tally:

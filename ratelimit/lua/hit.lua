@@ -14,10 +14,10 @@ local function ban_left(key, scope)
   return ends == FOREVER and NEVER or ends - now
 end
 
-local counts, costs = {}, {}
+local counts, costs = { false, false }, { 0, 0 } -- sized for the usual hit, as is its reply
 
 return each_call(1, 2, function(first_key, checks, value, repeated)
-  local id, reply, refused = ARGV[value], { now, 1, 0, 0 }, nil
+  local id, reply, refused = ARGV[value], { now, 1, 0, 0, nil, nil, nil }, nil
 
   for i = 1, checks do
     local key, spec, given = KEYS[first_key + i - 1], ARGV[value + 2 * i - 1], ARGV[value + 2 * i]

@@ -9,7 +9,7 @@
 
 return each_call(2, 0, function(first_key, _, value)
   local key, kind = KEYS[first_key], ARGV[value]
-  local algorithm = algorithms[kind]
+  local algorithm = algorithm_of(kind)
   if not algorithm then
     local bans = call('ZRANGEBYSCORE', key, now + 1, '+inf', 'WITHSCORES')
     for i = 2, #bans, 2 do

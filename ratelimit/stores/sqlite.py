@@ -24,6 +24,9 @@ from ratelimit.stores.sqlite_table import BANS, COUNT, SCHEMA, SqlLog
 A = TypeVar("A")
 T = TypeVar("T")
 
+_READ_HEAD = f"SELECT ends, used, stamp, previous FROM {COUNT} AND expiry = 0"
+_READ_BANS = f"SELECT substr(counter, 5), ends FROM {BANS}"
+
 SWEEP_EVERY = 64  # Writes between sweeps.
 SWEEP = 256  # Counts looked at in one sweep.
 MAX_PAUSE = 0.003  # Between tries at the lock.
@@ -57,7 +60,10 @@ class SQLiteStore(EmbeddedStore):
                     at = time.time_ns() // 1000 if now is None else now
                     if self._writes >= SWEEP_EVERY and at:
                         self._sweep(at)
-                    return work(argument, at)
+                    result = work(argument, at)
+                    if db.in_transaction:
+                        db.execute("COMMIT")  # Quicker than leaving it to `with`.
+                    return result
             except (sqlite3.Error, OSError) as error:
                 busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
                 tries += 1
@@ -74,6 +80,8 @@ class SQLiteStore(EmbeddedStore):
             os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
         db = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
         try:
+            db.execute("PRAGMA page_size = 2048")  # Each hit writes a whole page.
+            db.execute("PRAGMA wal_autocheckpoint = 4000")
             db.execute("PRAGMA journal_mode = WAL")
             db.execute(f"PRAGMA synchronous = {'NORMAL' if self._durable else 'OFF'}")
             db.execute(SCHEMA)
@@ -85,8 +93,7 @@ class SQLiteStore(EmbeddedStore):
 
     def _load(self, counter: Counter, key: str) -> Count:
         row = (self._prefix, key, counter.id)
-        query = f"SELECT ends, used, stamp, previous FROM {COUNT} AND expiry = 0"
-        ends, used, stamp, previous = self._db.execute(query, row).fetchone() or (0, 0, 0, 0)
+        ends, used, stamp, previous = self._db.execute(_READ_HEAD, row).fetchone() or (0, 0, 0, 0)
         if counter.kind in NUMBERS:
             return NUMBERS[counter.kind](stamp, used, previous)
         return SqlLog(self._db, row, ends, used, stamp)
@@ -123,8 +130,7 @@ class SQLiteStore(EmbeddedStore):
         self._writes = SWEEP_EVERY if len(expired) >= SWEEP // 4 else 0
 
     def _bans_of(self, key: str) -> dict[str, int] | None:
-        query = f"SELECT substr(counter, 5), ends FROM {BANS}"
-        return dict(self._db.execute(query, (self._prefix, subject_of(key))).fetchall())
+        return dict(self._db.execute(_READ_BANS, (self._prefix, subject_of(key))).fetchall())
 
     def _set_bans(self, subject: str, bans: dict[str, int], now: int) -> None:
         self._db.execute(f"DELETE FROM {BANS}", (self._prefix, subject))

@@ -28,7 +28,7 @@ local function each_call(fixed, per_key, apply)
     if noted == batch then before = flags end
   end
 
-  local replies, flags, wrote, server = {}, {}, false, nil
+  local replies, flags, wrote, server = { nil }, batch ~= '' and {}, false, nil
   local index, key, value, last = 0, 1, 2, #ARGV
   while value <= last do
     index = index + 1
@@ -49,7 +49,7 @@ local function each_call(fixed, per_key, apply)
     end
     if not ok then reply = { err = type(reply) == 'table' and reply.err or tostring(reply) } end
     replies[index] = reply
-    if batch ~= '' then
+    if flags then
       flags[index] = (repeated or applied) and '1' or '0'
       wrote = wrote or applied
     end

@@ -1,127 +1,132 @@
 -- The algorithms that keep a few numbers, as the string `stamp current previous amount capacity`.
 -- stores/algorithms.py does the same sums in the same order, so that both round alike.
+--
+-- A script defines its functions anew on each run, so these wait until a limit needs them.
 
-local bucket, counter, fixed = {}, {}, {}
+local function constant_memory()
+  local bucket, counter, fixed = {}, {}, {}
 
-local MAX_WAIT = 1e15
+  local MAX_WAIT = 1e15
 
-local function whole(wait)
-  return max(0, ceil(min(wait, MAX_WAIT) - 0.01))
-end
-
-local function read(key)
-  return string.match(call('GET', key) or '', '(%S+) (%S+) (%S+) (%S+) (%S+)')
-end
-
-local function limit_of(key)
-  return select(4, read(key))
-end
-
-local function write(count, expiry)
-  local limit = count.limit
-  local state = string.format('%.0f %.17g %.0f %.0f %.0f',
-    count.stamp, count.current, count.previous, limit.amount, limit.capacity)
-  call('SET', count.key, state, 'PX', ttl_until(expiry))
-end
-
--- Token bucket: `current` is how many tokens were out at `stamp`.
-
-function bucket.load(count)
-  local limit = count.limit
-  local stamp, current = read(count.key)
-  stamp = tonumber(stamp) or now
-  local refilled = max(0, now - stamp) * limit.amount / limit.window
-  count.stamp, count.previous = max(stamp, now), 0
-  count.current = max(0, (tonumber(current) or 0) - refilled)
-  count.used = count.current
-  return true
-end
-
-function bucket.wait(count, cost)
-  local limit = count.limit
-  local over = count.current + cost - limit.capacity
-  if over <= 0 then return 0 end
-  local wait = whole(over * limit.window / max(1, limit.amount))
-  return wait > 0 and wait + count.stamp - now or 0
-end
-
-function bucket.amend(count, _, at, old, new, level)
-  local limit, change = count.limit, new - old
-  if change < 0 then
-    -- Tokens that have refilled since cannot be given back a second time.
-    change = -min(-change, max(0, level - max(0, now - at) * limit.amount / limit.window))
+  local function whole(wait)
+    return max(0, ceil(min(wait, MAX_WAIT) - 0.01))
   end
-  count.current = max(0, count.current + change)
-  count.used = count.current
-  write(count, count.stamp + whole(count.current * limit.window / max(1, limit.amount)))
-end
 
--- Sliding counter and fixed window: `stamp` is the start of the current window.
-
-local function load_windows(count)
-  local window = count.limit.window
-  local stamp, current, previous = read(count.key)
-  stamp = tonumber(stamp) or 0
-  count.stamp, count.current, count.previous = max(stamp, now - math.fmod(now, window)), 0, 0
-  if stamp == count.stamp then
-    count.current, count.previous = tonumber(current) or 0, tonumber(previous) or 0
-  elseif stamp + window == count.stamp then
-    count.previous = tonumber(current) or 0
+  local function read(key)
+    return string.match(call('GET', key) or '', '(%S+) (%S+) (%S+) (%S+) (%S+)')
   end
-end
 
-local function weigh(count)
-  local window = count.limit.window
-  count.used = count.previous * min(window, count.stamp + window - now) / window + count.current
-end
-
-function counter.load(count)
-  load_windows(count)
-  weigh(count)
-  return true
-end
-
-function counter.wait(count, cost)
-  local window, room = count.limit.window, count.limit.capacity - cost
-  local left = count.stamp + window - now
-  if count.used <= room then return 0 end
-  if count.current <= room then
-    return whole(left - (room - count.current) * window / count.previous)
+  local function limit_of(key)
+    return select(4, read(key))
   end
-  return whole(left + window - room * window / count.current)
-end
 
-function counter.amend(count, _, at, old, new)
-  local window = count.limit.window
-  if at >= count.stamp then
-    count.current = max(0, count.current + new - old)
-  elseif at >= count.stamp - window then
-    count.previous = max(0, count.previous + new - old)
+  local function write(count, expiry)
+    local limit = count.limit
+    local state = string.format('%.0f %.17g %.0f %.0f %.0f',
+      count.stamp, count.current, count.previous, limit.amount, limit.capacity)
+    call('SET', count.key, state, 'PX', ttl_until(expiry))
   end
-  weigh(count)
-  write(count, count.stamp + 2 * window)
-end
 
-function fixed.load(count)
-  load_windows(count)
-  count.used = count.current
-  return true
-end
+  -- Token bucket: `current` is how many tokens were out at `stamp`.
 
-function fixed.wait(count, cost)
-  if count.current + cost <= count.limit.capacity then return 0 end
-  return count.stamp + count.limit.window - now
-end
+  function bucket.load(count)
+    local limit = count.limit
+    local stamp, current = read(count.key)
+    stamp = tonumber(stamp) or now
+    local refilled = max(0, now - stamp) * limit.amount / limit.window
+    count.stamp, count.previous = max(stamp, now), 0
+    count.current = max(0, (tonumber(current) or 0) - refilled)
+    count.used = count.current
+    return true
+  end
 
-function fixed.amend(count, _, at, old, new)
-  if at >= count.stamp then count.current = max(0, count.current + new - old) end
-  count.used = count.current
-  write(count, count.stamp + count.limit.window)
-end
+  function bucket.wait(count, cost)
+    local limit = count.limit
+    local over = count.current + cost - limit.capacity
+    if over <= 0 then return 0 end
+    local wait = whole(over * limit.window / max(1, limit.amount))
+    return wait > 0 and wait + count.stamp - now or 0
+  end
 
-local function charge(count, id, cost)
-  count.limit.algorithm.amend(count, id, count.stamp, 0, cost)
-end
+  function bucket.amend(count, _, at, old, new, level)
+    local limit, change = count.limit, new - old
+    if change < 0 then
+      -- Tokens that have refilled since cannot be given back a second time.
+      change = -min(-change, max(0, level - max(0, now - at) * limit.amount / limit.window))
+    end
+    count.current = max(0, count.current + change)
+    count.used = count.current
+    write(count, count.stamp + whole(count.current * limit.window / max(1, limit.amount)))
+  end
 
-bucket.charge, counter.charge, fixed.charge = charge, charge, charge
-bucket.limit_of, counter.limit_of, fixed.limit_of = limit_of, limit_of, limit_of
+  -- Sliding counter and fixed window: `stamp` is the start of the current window.
+
+  local function load_windows(count)
+    local window = count.limit.window
+    local stamp, current, previous = read(count.key)
+    stamp = tonumber(stamp) or 0
+    count.stamp, count.current, count.previous = max(stamp, now - math.fmod(now, window)), 0, 0
+    if stamp == count.stamp then
+      count.current, count.previous = tonumber(current) or 0, tonumber(previous) or 0
+    elseif stamp + window == count.stamp then
+      count.previous = tonumber(current) or 0
+    end
+  end
+
+  local function weigh(count)
+    local window = count.limit.window
+    count.used = count.previous * min(window, count.stamp + window - now) / window + count.current
+  end
+
+  function counter.load(count)
+    load_windows(count)
+    weigh(count)
+    return true
+  end
+
+  function counter.wait(count, cost)
+    local window, room = count.limit.window, count.limit.capacity - cost
+    local left = count.stamp + window - now
+    if count.used <= room then return 0 end
+    if count.current <= room then
+      return whole(left - (room - count.current) * window / count.previous)
+    end
+    return whole(left + window - room * window / count.current)
+  end
+
+  function counter.amend(count, _, at, old, new)
+    local window = count.limit.window
+    if at >= count.stamp then
+      count.current = max(0, count.current + new - old)
+    elseif at >= count.stamp - window then
+      count.previous = max(0, count.previous + new - old)
+    end
+    weigh(count)
+    write(count, count.stamp + 2 * window)
+  end
+
+  function fixed.load(count)
+    load_windows(count)
+    count.used = count.current
+    return true
+  end
+
+  function fixed.wait(count, cost)
+    if count.current + cost <= count.limit.capacity then return 0 end
+    return count.stamp + count.limit.window - now
+  end
+
+  function fixed.amend(count, _, at, old, new)
+    if at >= count.stamp then count.current = max(0, count.current + new - old) end
+    count.used = count.current
+    write(count, count.stamp + count.limit.window)
+  end
+
+  local function charge(count, id, cost)
+    count.limit.algorithm.amend(count, id, count.stamp, 0, cost)
+  end
+
+  bucket.charge, counter.charge, fixed.charge = charge, charge, charge
+  bucket.limit_of, counter.limit_of, fixed.limit_of = limit_of, limit_of, limit_of
+  return { bucket = bucket, counter = counter, fixed = fixed }
+end

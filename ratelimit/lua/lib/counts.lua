@@ -6,15 +6,23 @@
 --   amend(count, id, at, old, new, level)   change the cost of the hit made at `at`
 --   limit_of(key)                           the amount and capacity of the latest hit
 
-local algorithms = { log = log, slots = log, bucket = bucket, counter = counter, fixed = fixed }
+local others
 
-local limits = {}
+-- Nil for the kind 'ban'.
+local function algorithm_of(kind)
+  if kind == 'log' or kind == 'slots' then return log end
+  others = others or kind ~= 'ban' and constant_memory()
+  return others and others[kind] or nil
+end
+
+-- By spec. Every hit looks at the bans, so that one is read in advance.
+local limits = { ['ban 0 0 0 '] = { group = '' } }
 
 -- `spec` is `kind amount capacity window group`. The group is '' or the name of a shadow rule.
 local function limit_from(spec)
   local kind, amount, capacity, window, group = string.match(spec, '(%l+) (%d+) (%d+) (%d+) (.*)')
   limits[spec] = {
-    algorithm = algorithms[kind],
+    algorithm = algorithm_of(kind),
     amount = tonumber(amount),
     capacity = tonumber(capacity),
     window = tonumber(window),

@@ -6,8 +6,6 @@
 -- The first write is always a ZADD, which Redis refuses at maxmemory. After a removal, it would
 -- let the rest of the script grow past it.
 
-local log = {}
-
 local MAX_TRIM = 1000 -- entries removed by one hit
 local MAX_WALK = 4000 -- entries added up to find one wait
 
@@ -41,7 +39,7 @@ local function trim(count)
 end
 
 -- Returns false if there is too much to trim at once, and the call must be made again.
-function log.load(count)
+local function log_load(count)
   local key = count.key
   local first = tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2])
   if not first then return true end
@@ -69,7 +67,7 @@ function log.load(count)
   return count.extra == 0 or count.expired == 0
 end
 
-function log.wait(count, cost)
+local function log_wait(count, cost)
   local over = count.used + cost - count.limit.capacity
   if over <= 0 then return 0 end
   if over == 1 and count.oldest then return count.oldest - now end
@@ -99,18 +97,18 @@ local function insert(count, member, cost, expiry)
   count.used = count.used + cost
 end
 
-function log.charge(count, id, cost)
+local function log_charge(count, id, cost)
   insert(count, member_of(count, id, cost), cost, now + count.limit.window)
   if count.expired > 0 then trim(count) end
 end
 
-function log.holds(count, id, cost)
+local function log_holds(count, id, cost)
   return call('ZSCORE', count.key, member_of(count, id, cost))
 end
 
-function log.amend(count, id, at, old, new)
+local function log_amend(count, id, at, old, new)
   local expiry = at + count.limit.window
-  if old > 0 then expiry = tonumber(log.holds(count, id, old)) end
+  if old > 0 then expiry = tonumber(log_holds(count, id, old)) end
   if not expiry or expiry <= now then return end
   if new > 0 then insert(count, member_of(count, id, new), new, expiry) end
   if old > 0 then
@@ -121,7 +119,16 @@ function log.amend(count, id, at, old, new)
   end
 end
 
-function log.limit_of(key)
+local function log_limit_of(key)
   local amount = string.match(call('ZRANGE', key, -1, -1)[1] or '', '/(%d+)')
   return amount, amount
 end
+
+local log = {
+  load = log_load,
+  wait = log_wait,
+  charge = log_charge,
+  amend = log_amend,
+  holds = log_holds,
+  limit_of = log_limit_of,
+}

@@ -85,7 +85,7 @@ class Courier:
         for call in parcel:
             keys += call.keys
             args += call.args
-            if call.once:
+            if call.once and not call.asking:  # A moving slot cannot serve the note's key.
                 batch = self._batches + 1
         if batch:
             self._batches += 1
