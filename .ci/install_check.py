@@ -29,11 +29,15 @@ app = Starlette()
 app.add_route("/search", Limiter("2/minute").limit()(lambda request: Response()))
 """
 WERKZEUG = """
-from werkzeug import Client, Response
+from wsgiref.simple_server import demo_app
+from wsgiref.util import setup_testing_defaults
 from ratelimit import Limiter, Rule
 from ratelimit.wsgi import RateLimitMiddleware
-app = RateLimitMiddleware(Response(), Limiter(), rules=[Rule("2/minute", key=lambda r: r.host)])
-print([Client(app).get().status_code for _ in range(3)])
+app = RateLimitMiddleware(demo_app, Limiter(), rules=[Rule("2/minute", key=lambda r: r.host)])
+environ, statuses = {}, []
+setup_testing_defaults(environ)
+for _ in range(3): app(dict(environ), lambda status, *rest: statuses.append(int(status[:3])))
+print(statuses)
 """
 FLASK = """
 from examples.flask_app import app

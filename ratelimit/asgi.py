@@ -9,8 +9,8 @@ from ratelimit.core.wrapping import to_the_end
 from ratelimit.frameworks import Framework, framework_of, send_whole
 from ratelimit.http.exemptions import Exemption
 from ratelimit.http.gate import Gate, Refusal
+from ratelimit.http.headers import merged
 from ratelimit.http.misplaced import Watch
-from ratelimit.http.paths import within
 from ratelimit.http.rules import Rule
 from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import Route, Visit
@@ -48,9 +48,9 @@ class RateLimitMiddleware:
             return
         self._misplaced.check(framework.views)
         visit = AsgiVisit(scope, receive, framework)
-        tally = Tally.within(scope)
+        tally = Tally.of(scope)
         if owner := tally.claim():
-            send = _completing(send, tally)
+            send = completing(send, tally)
         try:
             if refusal := await arun(self.gate.admit(visit, tally)):
                 await refuse(refusal, framework, scope, receive, send)
@@ -63,17 +63,15 @@ class RateLimitMiddleware:
     def _meet(self, scope: Scope) -> Framework:
         """Some frameworks hand their middleware a bare function, and name the app in the scope."""
         framework = framework_of(self.app)
-        if type(framework) is Framework:
-            framework = framework_of(scope.get("litestar_app") or scope.get("app"))
-        if hasattr(scope.get("app"), "openapi_schema") and hasattr(scope["app"], "webhooks"):
-            from ratelimit.openapi import document_limits
-
-            document_limits(scope["app"])
+        named = framework_of(scope.get("litestar_app") or scope.get("app"))
+        if type(framework) is Framework or framework.app is getattr(named.app, "router", None):
+            framework = named
+        framework.mounted(self.gate)
         self._framework = framework
         return framework
 
 
-def _completing(send: Send, tally: Tally) -> Send:
+def completing(send: Send, tally: Tally) -> Send:
     async def send_completed(message: Message) -> None:
         kind = message["type"]
         if kind in _STARTS:
@@ -81,10 +79,7 @@ def _completing(send: Send, tally: Tally) -> Send:
             if tally.conditions:
                 readable = [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers]
                 await arun(tally.respond(message.get("status", 101), readable))
-            ours = [(name.encode(), value.encode()) for name, value in tally.headers()]
-            if ours and ours[-1][0] == b"retry-after":  # `on_limited` may have set them as well.
-                headers = [header for header in headers if header[0].lower() not in dict(ours)]
-            message = {**message, "headers": headers + ours}
+            message = {**message, "headers": merged(headers, tally.raw_headers())}
         elif tally.leases and kind == "http.response.body" and not message.get("more_body"):
             await to_the_end(tally.release())  # Before the client can send its next request.
         await send(message)
@@ -121,8 +116,7 @@ class AsgiVisit(Visit):
         self._framework = framework
         self._request = request
         self.method = scope.get("method", "GET").upper()
-        self.root = scope.get("root_path", "")
-        self.path = within(scope["path"], self.root)
+        self.root, self.path = framework.place(scope)
 
     def header(self, name: str) -> str | None:
         wanted, found = name.encode(), None
@@ -141,8 +135,10 @@ class AsgiVisit(Visit):
             address = transport.get_extra_info("peername")
             return address[0] if isinstance(address, tuple) else ""
         host, port = client
-        copied = host in forwarded_for and (not port or f":{port}" in forwarded_for)
-        return "127.0.0.1" if copied else host  # By default it trusts only loopback.
+        if host in forwarded_for and not port:
+            return "127.0.0.1"  # No socket has port 0, and by default it trusts only loopback.
+        # A client can also write its own true address there, so this must earn it no trust.
+        return "unknown" if host in forwarded_for and f":{port}" in forwarded_for else host
 
     def request(self) -> Any:
         if self._request is None:
@@ -153,6 +149,9 @@ class AsgiVisit(Visit):
         state = self._scope.get("state") or {}
         user = self._scope.get("user")
         return user if user and getattr(user, "is_authenticated", True) else state.get("user")
+
+    def in_app(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._framework.in_app(function, *args)
 
     def route(self) -> Route:
         return self._framework.route(self.method, self.path, self._scope)

@@ -3,20 +3,20 @@
 import inspect
 import sys
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any, Unpack
 
 from ratelimit.core.decision import Decision
 from ratelimit.core.errors import needs_extra
 from ratelimit.core.steps import arun
 from ratelimit.core.wrapping import to_the_end
-from ratelimit.http.gate import Gate, Refusal
-from ratelimit.http.rules import BoundRule, LimitSource, Rule, RuleOptions
-from ratelimit.http.tally import OnLimited, unlimited
+from ratelimit.http.gate import Gate
+from ratelimit.http.rules import BoundRule, LimitSource, Rule, RuleOptions, module_name
+from ratelimit.http.tally import OnLimited
 from ratelimit.limiter import Limiter
-from ratelimit.views import INJECTED
 
 with needs_extra("fastapi"):
-    from fastapi import Depends, HTTPException, Response
+    from fastapi import Depends, HTTPException, Response, params
     from fastapi.requests import HTTPConnection
 
     from ratelimit.openapi import document_limits
@@ -36,41 +36,59 @@ def rate_limit(
 
     Each call makes one count, which all the routes that depend on it share.
     """
-    module = sys._getframe(1).f_globals.get("__name__", "").replace("__mp_main__", "__main__")
+    module = module_name(sys._getframe(1).f_globals.get("__name__", ""))
     rule = BoundRule(limiter, Rule(limit, **options), module, limiter.catalog.numbering)
     return _dependency(Gate(limiter, [rule], on_limited))
 
 
-def injecting(signature: inspect.Signature, gate: Gate | None) -> inspect.Signature:
-    """Add the parameter that brings the request. Given a gate, it also decides."""
-    depends = Depends(_dependency(gate, gives_decision=False) if gate else _door)
-    ours = inspect.Parameter(INJECTED, inspect.Parameter.KEYWORD_ONLY, default=depends)
-    if INJECTED in signature.parameters:
-        return signature
-    parameters = sorted([*signature.parameters.values(), ours], key=lambda each: each.kind)
-    return signature.replace(parameters=parameters)
+def injecting(
+    function: Callable[..., Any], gate: Gate, *, streams: bool
+) -> tuple[inspect.Signature, str]:
+    """The function's signature, with the parameter that brings its door; and that one's name."""
+    signature = inspect.signature(function)
+    with suppress(NameError):  # FastAPI then resolves what it can.
+        signature = inspect.signature(function, eval_str=True)
+    theirs = list(signature.parameters.values())
+    name = f"ratelimit_door_{len(theirs)}"
+    # A stream is never awaited, so its dependency decides, and comes last to know the user.
+    # Otherwise ours comes before their first, to see it fail.
+    depends = Depends(_dependency(gate) if streams else _door_for(gate))
+    ours = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=depends)
+    place = next((i for i, each in enumerate(theirs) if _is_dependency(each)), len(theirs))
+    place = len(theirs) if streams else place
+    later = [each.replace(kind=max(each.kind, ours.kind)) for each in theirs[place:]]
+    parameters = sorted([*theirs[:place], ours, *later], key=lambda each: each.kind)
+    return signature.replace(parameters=parameters), name
 
 
-async def _door(connection: HTTPConnection, response: Response) -> StarletteDoor:
-    return StarletteDoor(connection, response)
+def _is_dependency(parameter: inspect.Parameter) -> bool:
+    marks = (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
+    return any(isinstance(mark, params.Depends) for mark in marks)
 
 
-class _Refused(HTTPException):
-    """A dependency can answer only by raising. This one brings its own handler."""
+def _door_for(gate: Gate) -> Callable[..., AsyncIterator[StarletteDoor]]:
+    async def door_for(connection: HTTPConnection, response: Response) -> AsyncIterator[Any]:
+        door = StarletteDoor(connection, response)
+        try:
+            yield door
+        except Exception as error:
+            if door.reached or not all(decision for decision, _ in door.tally.decisions):
+                if not door.tally.owned:
+                    await to_the_end(door.tally.release())
+                raise
+            # A request that a dependency turns away, as for a wrong password, still counts.
+            refusal = None
+            with suppress(Exception):  # The rule's functions may need the user that never came.
+                refusal = await arun(gate.admit(door.visit, door.tally))
+            if refusal:
+                door.refuse(refusal, None)
+            await arun(door.failed(error))
+            raise
 
-    def __init__(self, door: StarletteDoor, refusal: Refusal, connection: HTTPConnection) -> None:
-        headers = None if door.tally.owned else dict(door.tally.headers())
-        super().__init__(refusal.status, headers=headers)
-        self.steps = door.refuse(refusal)
-        by_class, _ = connection.scope.get("starlette.exception_handlers", ({}, {}))
-        by_class[_Refused] = _send_refusal
+    return door_for
 
 
-async def _send_refusal(connection: HTTPConnection, error: _Refused) -> Any:
-    return await arun(error.steps)
-
-
-def _dependency(gate: Gate, *, gives_decision: bool = True) -> Callable[..., AsyncIterator[Any]]:
+def _dependency(gate: Gate) -> Callable[..., AsyncIterator[Decision]]:
     counts_conditionally = any(bound.rule.count_if for bound in gate.rules)
 
     async def dependency(connection: HTTPConnection, response: Response) -> AsyncIterator[Any]:
@@ -81,14 +99,12 @@ def _dependency(gate: Gate, *, gives_decision: bool = True) -> Callable[..., Asy
                 "A dependency cannot see the response, which count_if needs. Use @limiter.limit "
                 "on a view that returns, or add RateLimitMiddleware (rules=[] will do)."
             )
-        before = len(tally.decisions)
         if refusal := await arun(gate.admit(door.visit, tally)):
-            raise _Refused(door, refusal, connection)
-        decision = tally.decisions[-1][0] if len(tally.decisions) > before else unlimited()
+            door.refuse(refusal, None)
         if not tally.owned:
             door.stamp(response)
         try:
-            yield decision if gives_decision else door
+            yield tally.decisions[-1][0]
         except HTTPException as error:
             await arun(door.failed(error))
             raise

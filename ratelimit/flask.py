@@ -1,25 +1,33 @@
 """The Flask extension, and how `@limiter.limit` meets a Flask view."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Collection, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from ratelimit.core.errors import needs_extra
 from ratelimit.core.steps import Steps, run
+from ratelimit.frameworks import Framework
+from ratelimit.http.body import LeasedBody
 from ratelimit.http.exemptions import Exemption
 from ratelimit.http.gate import Gate, Refusal
 from ratelimit.http.misplaced import Watch
 from ratelimit.http.rules import Rule
-from ratelimit.http.tally import PLACE, OnLimited, Tally
+from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import UNKNOWN_ROUTE, Route
 from ratelimit.limiter import Limiter
 from ratelimit.wsgi import WsgiVisit
 
 with needs_extra("flask"):
-    from flask import Blueprint, Flask, Response, after_this_request, current_app, g, request
+    from flask import Blueprint, Flask, Response, abort, current_app, g, request
+    from flask.signals import got_request_exception, request_finished
 
     from ratelimit.frameworks.werkzeug import Adapter
+
+
+_OWNER = "ratelimit.door"  # In the environ: the door that is to complete the response.
+_IN_APP = Framework(None)  # We run inside the app, so need no help to reach it.
 
 
 class RateLimit:
@@ -39,54 +47,63 @@ class RateLimit:
             self.init_app(app)
 
     def init_app(self, app: Flask) -> None:
-        if self in app.extensions.setdefault("ratelimit", []):
-            return
-        app.extensions["ratelimit"].append(self)
-        gate, run_hooks = self.gate, app.preprocess_request
-        check_views = partial(Watch().check, Adapter(app).views)
-
-        # A hook of our own would depend on the order in which the app's hooks were added.
-        def preprocess_request() -> Any:
-            check_views()
-            if not gate.needs_user:
-                refusal = _admit(gate)
-                return run_hooks() if refusal is None else refusal
-            try:
-                early = run_hooks()  # These may load the user. What they turn away still counts.
-            except Exception:
-                if (refusal := _admit(gate)) is None:
-                    raise
-                return refusal
-            refusal = _admit(gate)
-            return early if refusal is None else refusal
-
-        app.preprocess_request = preprocess_request  # type: ignore[method-assign]
-        if any(bound.rule.concurrent for bound in gate.rules):
-            app.teardown_request(_release_unanswered)
+        gates = _Guard.of(app).gates
+        if self.gate not in gates:
+            gates.append(self.gate)
 
 
 def guard_blueprint(blueprint: Blueprint, gate: Gate) -> None:
-    blueprint.before_request(partial(_admit, gate))
-    blueprint.teardown_request(_release_unanswered)
+    def on_registration(state: Any) -> None:
+        _Guard.of(state.app)
+
+    blueprint.record(on_registration)
+    vars(blueprint).setdefault("ratelimit_gates", []).append(gate)
 
 
-def _admit(gate: Gate) -> Any:
-    door = FlaskDoor()
-    refusal = run(gate.admit(door.visit, door.tally))
-    return refusal and run(door.refuse(refusal))
+class _Guard:
+    """Runs around the app's `before_request` hooks, so the order of adding them does not matter."""
 
+    def __init__(self, app: Flask) -> None:
+        self.gates: list[Gate] = []
+        self._app = app
+        self._check_views = partial(Watch().check, Adapter(app).views)
+        self._run_hooks = app.preprocess_request
+        app.preprocess_request = self._preprocess  # type: ignore[method-assign]
 
-def _release_unanswered(error: BaseException | None) -> None:
-    if error and (tally := request.environ.get(PLACE)):
-        run(tally.release())
+    @classmethod
+    def of(cls, app: Flask) -> "_Guard":
+        if "ratelimit" not in app.extensions:
+            app.extensions["ratelimit"] = cls(app)
+        return app.extensions["ratelimit"]  # type: ignore[no-any-return]
+
+    def _preprocess(self) -> Any:
+        self._check_views()
+        door = FlaskDoor()
+        gates = deque(self.gates)
+        for name in reversed(door.visit.request().blueprints):
+            gates += getattr(self._app.blueprints[name], "ratelimit_gates", ())
+        while gates and not gates[0].needs_user:
+            door.admit(gates.popleft())
+        try:
+            return self._run_hooks()
+        finally:  # The hooks may load the user. What they turn away still counts.
+            for gate in gates:
+                door.admit(gate)
 
 
 class FlaskDoor:
+    reached = False
+
     def __init__(self) -> None:
-        self.visit = FlaskVisit(request._get_current_object())  # type: ignore[attr-defined]
-        self.tally = Tally.within(self.visit.request().environ)
+        current = request._get_current_object()  # type: ignore[attr-defined]
+        self.visit = FlaskVisit(current)
+        self.tally = Tally.of(current.environ)
         if self.tally.claim():
-            after_this_request(self._complete)
+            current.environ[_OWNER] = self
+
+    def admit(self, gate: Gate) -> None:
+        if refusal := run(gate.admit(self.visit, self.tally)):
+            self.refuse(refusal, None)
 
     def run(self, steps: Steps[Any]) -> Any:
         return run(steps)
@@ -95,11 +112,10 @@ class FlaskDoor:
         """Flask gives each async view a new loop, which would need a new connection."""
         return asyncio.to_thread(run, steps)
 
-    def refuse(self, refusal: Refusal) -> Steps[Any]:
-        yield from ()
-        if refusal.custom is not None:
-            return refusal.custom
-        return Response(refusal.body, refusal.status, refusal.headers)
+    def refuse(self, refusal: Refusal, view: object) -> NoReturn:
+        if refusal.custom is None:
+            abort(Response(refusal.body, refusal.status, refusal.headers))
+        abort(current_app.make_response(refusal.custom))
 
     def answered(self, result: Any) -> Steps[Any]:
         yield from ()
@@ -108,24 +124,37 @@ class FlaskDoor:
     def failed(self, error: BaseException) -> Steps[None]:
         return self.tally.release()
 
-    def _complete(self, response: Response) -> Response:
-        tally = self.tally
-        if tally.conditions:
-            run(tally.respond(response.status_code, response.headers))
-        # Setting costs more than adding, and only `on_limited` may have put them there already.
-        put = response.headers.set if response.status_code != 200 else response.headers.add
-        for name, value in tally.headers():
-            put(name, value)
-        if tally.leases and response.is_streamed and not response.direct_passthrough:
-            response.call_on_close(lambda: run(tally.release()))
-        elif tally.leases:
-            run(tally.release())
-        return response
+
+@request_finished.connect
+def _complete(app: Flask, response: Response) -> None:
+    """This signal comes after the app's own hooks, which may change or replace the response."""
+    environ = request.environ
+    door = environ.get(_OWNER) if response.is_streamed else environ.pop(_OWNER, None)
+    if door is None:
+        return
+    tally = door.tally
+    if tally.conditions:
+        run(tally.respond(response.status_code, response.headers))
+    # Setting costs more than adding, and only `on_limited` may have put them there already.
+    put = response.headers.add if response.status_code == 200 else response.headers.set
+    for name, value in tally.headers():
+        put(name, value)
+    if tally.leases and response.is_streamed:
+        response.response = LeasedBody(response.response, response.headers, tally)
+    elif tally.leases:
+        run(tally.release())
+
+
+@got_request_exception.connect
+def _release(app: Flask, exception: Exception) -> None:
+    if door := request.environ.get(_OWNER):
+        run(door.tally.release())
 
 
 class FlaskVisit(WsgiVisit):
     def __init__(self, request: Any) -> None:
         self._request = request
+        self._framework = _IN_APP
         self._environ = request.environ
         self.method, self.path, self.root = request.method, request.path, request.root_path
 

@@ -1,7 +1,7 @@
 """The object that users hold."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Self, TypeVar, Unpack, get_args
+from typing import Any, Literal, Self, Unpack, get_args
 
 from ratelimit.core.catalog import Catalog
 from ratelimit.core.counters import DEFAULT_LEASE, SLOTS, Algorithm, Check, Policy, limit_text
@@ -20,15 +20,13 @@ from ratelimit.core.rates import (
 )
 from ratelimit.core.steps import Steps, arun, run
 from ratelimit.core.store import NEVER
-from ratelimit.core.wrapping import to_the_end
+from ratelimit.core.wrapping import F, to_the_end
 from ratelimit.http.address import Proxies, spellings
 from ratelimit.http.headers import HeaderStyle
 from ratelimit.http.rules import LimitSource, Rule, RuleOptions
 from ratelimit.http.tally import OnLimited
 from ratelimit.stores.choose import StoreSource, choose
 from ratelimit.throttle import throttled
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Limiter:

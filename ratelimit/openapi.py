@@ -12,15 +12,17 @@ from ratelimit.views import gates_of
 _PROBLEM = {"type": "string", "title": "string", "status": "integer", "detail": "string"}
 
 
-def document_limits(app: Any) -> None:
+def document_limits(app: Any, *outer_gates: Any) -> None:
     """Make `app.openapi()` describe the limits. The middleware does this when it starts."""
     build = app.openapi
-    if getattr(build, "documents_limits", False):
+    if hasattr(build, "outer_gates"):
+        build.outer_gates += outer_gates
         return
+    around = list(outer_gates)
 
     def openapi() -> dict[str, Any]:
         schema: dict[str, Any] = build()
-        everywhere = list(_middleware_gates(app))
+        everywhere = [*around, *_middleware_gates(app)]
         for route in routes_of(app):
             path = getattr(route, "path_format", "")
             for method in getattr(route, "methods", None) or ():
@@ -31,7 +33,7 @@ def document_limits(app: Any) -> None:
                     operation.setdefault("responses", {}).setdefault("429", _response(gate))
         return schema
 
-    openapi.documents_limits = True  # type: ignore[attr-defined]
+    openapi.outer_gates = around  # type: ignore[attr-defined]
     app.openapi = openapi
 
 

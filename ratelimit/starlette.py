@@ -3,11 +3,13 @@
 from collections.abc import Awaitable
 from typing import Any
 
-from ratelimit.asgi import AsgiVisit, Receive, Scope, Send, refuse
+from ratelimit.asgi import AsgiVisit, Receive, Scope, Send, completing, refuse
 from ratelimit.core.errors import needs_extra
 from ratelimit.core.steps import Steps, arun, blocking_await, resolved, run
 from ratelimit.core.wrapping import to_the_end
 from ratelimit.http.gate import Refusal
+from ratelimit.http.headers import merged
+from ratelimit.http.misplaced import layers
 from ratelimit.http.tally import Tally
 
 with needs_extra("starlette"):
@@ -30,7 +32,8 @@ class StarletteDoor:
         self._pending = pending
         self._framework = Adapter.of(scope.get("router") or scope["app"])
         self.visit = AsgiVisit(scope, connection.receive, self._framework, connection)  # type: ignore[attr-defined]
-        self.tally = Tally.within(scope)
+        self.tally = Tally.of(scope)
+        self.reached = False  # The view has been called.
 
     def run(self, steps: Steps[Any]) -> Any:
         """A sync view has a thread, but its request and any async store belong to the loop."""
@@ -43,7 +46,16 @@ class StarletteDoor:
     def arun(self, steps: Steps[Any]) -> Awaitable[Any]:
         return arun(steps)
 
-    def refuse(self, refusal: Refusal) -> Steps[Any]:
+    def refuse(self, refusal: Refusal, view: object) -> Steps[Any]:
+        """Only what an endpoint returns is sent. A dependency or a helper has to raise."""
+        scope = self._connection.scope
+        if view is not None and view in layers(scope.get("endpoint")):
+            return self._answer(refusal)
+        by_class, _ = scope.get("starlette.exception_handlers", ({}, {}))
+        by_class[_Refused] = _answer_refusal
+        raise _Refused(refusal.status, dict(self.tally.headers()), self._answer(refusal))
+
+    def _answer(self, refusal: Refusal) -> Steps[Any]:
         response = refusal.custom or Response(refusal.body, refusal.status, dict(refusal.headers))
         if not isinstance(response, Response):
             raise TypeError(f"on_limited must return a Response, not a {type(response).__name__}")
@@ -77,16 +89,29 @@ class StarletteDoor:
         """Only an `HTTPException` tells its status. After any other, the request stays counted."""
         if self.tally.owned:
             return
+        yield from self.tally.release()
         if isinstance(error, HTTPException):
             yield from self.tally.respond(error.status_code, (error.headers or {}).items())
-            error.headers = {**(error.headers or {}), **dict(self.tally.headers())}
-        yield from self.tally.release()
+            # Apps often raise one exception object for every request, so it must not be changed.
+            stamped = Exception.__new__(type(error))
+            stamped.args, stamped.__dict__ = error.args, error.__dict__.copy()
+            stamped.headers = dict(merged((error.headers or {}).items(), self.tally.headers()))
+            raise stamped.with_traceback(error.__traceback__) from error.__cause__
 
     def stamp(self, response: Response) -> None:
-        if headers := self.tally.headers():
-            ours = {name.encode(): value.encode() for name, value in headers}
-            others = [header for header in response.raw_headers if header[0] not in ours]
-            response.raw_headers[:] = [*others, *ours.items()]
+        response.raw_headers[:] = merged(response.raw_headers, self.tally.raw_headers())
+
+
+class _Refused(HTTPException):
+    """Brings its own handler, unless the app has one for its status."""
+
+    def __init__(self, status: int, headers: dict[str, str], answer: Steps[Any]) -> None:
+        super().__init__(status, headers=headers)
+        self.answer = answer
+
+
+async def _answer_refusal(connection: HTTPConnection, error: _Refused) -> Any:
+    return await arun(error.answer)
 
 
 class _Leased(Response):
@@ -98,13 +123,7 @@ class _Leased(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         response, tally = self._leased
-
-        async def send_releasing(message: Any) -> None:
-            if message["type"] == "http.response.body" and not message.get("more_body"):
-                await to_the_end(tally.release())
-            await send(message)
-
         try:
-            await response(scope, receive, send_releasing)
+            await response(scope, receive, completing(send, tally))
         finally:
             await to_the_end(tally.release())

@@ -1,20 +1,19 @@
 """The decorator for plain functions, coroutines and generators."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ratelimit.core.errors import RateLimitExceeded
 from ratelimit.core.keys import Key, encode_key
 from ratelimit.core.leases import Lease
 from ratelimit.core.rates import check_cost
 from ratelimit.core.steps import Steps, resolved
-from ratelimit.core.wrapping import guarded
+from ratelimit.core.wrapping import F, guarded
 from ratelimit.http.rules import BoundRule, Rule, name_of
 
 if TYPE_CHECKING:
     from ratelimit.limiter import Limiter
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 EVERYONE = "everyone"
 

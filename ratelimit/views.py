@@ -5,20 +5,17 @@ import importlib
 import inspect
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from ratelimit.core.steps import Steps, arun, run
-from ratelimit.core.wrapping import is_async
+from ratelimit.core.wrapping import F, is_async
 from ratelimit.http.gate import Gate, Refusal
-from ratelimit.http.misplaced import layers, note_wrapped
+from ratelimit.http.misplaced import Decoration, layers
 from ratelimit.http.rules import BoundRule, Rule, name_of
 from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import Visit
 from ratelimit.limiter import Limiter
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-INJECTED = "ratelimit_door"  # The parameter through which FastAPI hands over the request.
 _HANDLERS = ("get", "head", "post", "put", "patch", "delete", "options")
 
 
@@ -27,13 +24,14 @@ class Door(Protocol):
 
     visit: Visit
     tally: Tally
+    reached: bool
 
     def run(self, steps: Steps[Any]) -> Any: ...
 
     def arun(self, steps: Steps[Any]) -> Awaitable[Any]: ...
 
-    def refuse(self, refusal: Refusal) -> Steps[Any]:
-        """What the view returns instead."""
+    def refuse(self, refusal: Refusal, view: object) -> Steps[Any]:
+        """Raise, or give what the view returns instead."""
 
     def answered(self, result: Any) -> Steps[Any]: ...
 
@@ -61,8 +59,12 @@ def limited(limiter: Limiter, rule: Rule, on_limited: OnLimited | None) -> Calla
 
             guard_blueprint(target, gate)
         elif isinstance(target, type):
-            handlers = [name for name in _HANDLERS if hasattr(target, name)]
-            for name in handlers or ["dispatch_request"]:
+            # Flask's classes dispatch in one place, which subclasses and HEAD go through too.
+            names = ["dispatch_request"] if hasattr(target, "dispatch_request") else _HANDLERS
+            handlers = [name for name in names if hasattr(target, name)]
+            if not handlers:
+                raise TypeError(f"{target.__name__} has no HTTP methods; limit it with a Rule")
+            for name in handlers:
                 setattr(target, name, _wrap(getattr(target, name), gate))
         else:
             return _wrap(target, gate)
@@ -87,19 +89,18 @@ def _wrap(target: Callable[..., Any], gate: Gate) -> Callable[..., Any]:
         # Stacked decorators become one, so that they are charged all or none.
         function, on_limited = below.function, gate.on_limited or below.gate.on_limited
         gate = Gate(gate.limiter, [*gate.rules, *below.gate.rules], on_limited)
-    streams = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-    passes_on = False
+    # FastAPI goes by the innermost function too, whatever plain wrappers stand between.
+    kinds = (function, inspect.unwrap(function))
+    streams = any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in kinds)
+    awaited = any(map(is_async, kinds)) and not streams
+    injected = ""
 
-    def serve(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[Any]:
-        injected = kwargs.get(INJECTED) if passes_on else kwargs.pop(INJECTED, None)
-        if injected and streams:  # FastAPI never awaits these, so a dependency has decided.
-            return function(*args, **kwargs)
-        door = injected or _door(args, kwargs, function)
+    def serve(door: Door, call: Callable[[], Any]) -> Steps[Any]:
+        decoration.in_use = door.reached = True
         if refusal := (yield door.run, door.arun, gate.admit(door.visit, door.tally)):
-            return (yield door.run, door.arun, door.refuse(refusal))
+            return (yield door.run, door.arun, door.refuse(refusal, wrapper))
         try:
-            call = functools.partial(function, *args, **kwargs)
-            result = yield _call, _call, call
+            result = yield _call, _acall, call
         except GeneratorExit:
             raise
         except BaseException as error:
@@ -108,25 +109,35 @@ def _wrap(target: Callable[..., Any], gate: Gate) -> Callable[..., Any]:
         return (yield door.run, door.arun, door.answered(result))
 
     def sync_view(*args: Any, **kwargs: Any) -> Any:
-        return run(serve(args, kwargs))
+        door = kwargs.pop(injected, None)
+        call = functools.partial(function, *args, **kwargs)
+        if door is None:
+            return run(serve(_door(args, kwargs, function), call))
+        if streams:  # A dependency has decided.
+            return call()
+        return arun(serve(door, call)) if awaited else run(serve(door, call))
 
     async def async_view(*args: Any, **kwargs: Any) -> Any:
-        return await arun(serve(args, kwargs))
+        door = kwargs.pop(injected, None) or _door(args, kwargs, function)
+        return await arun(serve(door, functools.partial(function, *args, **kwargs)))
 
     wrapper: Any = functools.wraps(target)(async_view if is_async(function) else sync_view)
     if "fastapi" in sys.modules:
         from ratelimit.fastapi import injecting
 
-        signature = inspect.signature(function)
-        passes_on = INJECTED in signature.parameters
-        wrapper.__signature__ = injecting(signature, gate if streams else None)
+        wrapper.__signature__, injected = injecting(function, gate, streams=streams)
     wrapper.ratelimit = Limited(wrapper, function, gate)
-    note_wrapped(target, wrapper)
+    decoration = Decoration(target, wrapper)
     return cast("Callable[..., Any]", wrapper)
 
 
 def _call(function: Callable[[], Any]) -> Any:
     return function()
+
+
+async def _acall(function: Callable[[], Any]) -> Any:
+    result = function()
+    return await result if inspect.isawaitable(result) else result
 
 
 def _door(args: tuple[Any, ...], kwargs: dict[str, Any], function: object) -> Door:
@@ -137,7 +148,8 @@ def _door(args: tuple[Any, ...], kwargs: dict[str, Any], function: object) -> Do
     if "flask" in sys.modules and sys.modules["flask"].has_request_context():
         return _adapter("flask").FlaskDoor()  # type: ignore[no-any-return]
     raise RuntimeError(
-        f"{name_of(function)} was called outside a Starlette, FastAPI or Flask request. "
+        f"{name_of(function)} cannot find its request. It must be called as a Starlette or Flask "
+        "view, or as a FastAPI one that was decorated after fastapi was imported. "
         "Use the middleware for other frameworks, and @limiter.throttle for plain functions."
     )
 

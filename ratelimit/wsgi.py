@@ -1,17 +1,17 @@
 """Middleware for Django, Flask and any other WSGI app."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from http import HTTPStatus
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ratelimit.core.steps import run
 from ratelimit.frameworks import Framework, framework_of
-from ratelimit.http.body import Rewindable
+from ratelimit.http.body import LeasedBody, Rewindable
 from ratelimit.http.exemptions import Exemption
 from ratelimit.http.gate import Gate, Refusal
-from ratelimit.http.headers import Headers
+from ratelimit.http.headers import Headers, merged
 from ratelimit.http.misplaced import Watch
 from ratelimit.http.rules import Rule
 from ratelimit.http.tally import OnLimited, Tally
@@ -38,7 +38,7 @@ class RateLimitMiddleware:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         self._misplaced.check(self._framework.views)
-        tally = Tally.within(environ)
+        tally = Tally.of(environ)
         owner = tally.claim()
         visit = WsgiVisit(environ, self._framework)
         refusal = run(self.gate.admit(visit, tally))
@@ -47,25 +47,20 @@ class RateLimitMiddleware:
         if not owner:
             return app(environ, start_response)
 
-        length = None
+        sent: Headers = []
 
         def start_completed(status: str, headers: Headers, exc_info: Any = None) -> Any:
-            nonlocal length
             if tally.conditions:
                 run(tally.respond(int(status[:3]), headers))
-            if tally.leases:
-                length = next((int(v) for n, v in headers if n.lower() == "content-length"), None)
-            ours = tally.headers()
-            if ours and ours[-1][0] == "retry-after":  # `on_limited` may have set them as well.
-                headers = [header for header in headers if header[0].lower() not in dict(ours)]
-            return start_response(status, headers + ours, exc_info)
+            sent[:] = merged(headers, tally.headers())
+            return start_response(status, sent, exc_info)
 
         try:
             body = app(environ, start_completed)
         except BaseException:
             run(tally.release())
             raise
-        return _Leased(body, length, tally) if tally.leases else body
+        return LeasedBody(body, sent, tally) if tally.leases else body
 
     def _app_for(self, refusal: Refusal) -> Any:
         def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -73,28 +68,6 @@ class RateLimitMiddleware:
             return [refusal.body]
 
         return app if refusal.custom is None else self._framework.wsgi_app(refusal.custom)
-
-
-class _Leased:
-    """A body that gives its slots back just before its last byte, or when it is closed."""
-
-    def __init__(self, body: Iterable[bytes], length: int | None, tally: Tally) -> None:
-        self._body, self._length, self._tally = body, length, tally
-
-    def __iter__(self) -> Iterator[bytes]:
-        sent = 0
-        for chunk in self._body:
-            sent += len(chunk)
-            if sent == self._length:
-                run(self._tally.release())
-            yield chunk
-        run(self._tally.release())
-
-    def close(self) -> None:
-        try:
-            getattr(self._body, "close", list)()
-        finally:
-            run(self._tally.release())
 
 
 class WsgiVisit(Visit):
@@ -128,6 +101,9 @@ class WsgiVisit(Visit):
 
     def user(self) -> object:
         return self._environ.get("REMOTE_USER")
+
+    def in_app(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._framework.in_app(function, *args)
 
     def route(self) -> Route:
         return self._framework.route(self.method, self.path, self._environ)

@@ -145,3 +145,8 @@ def _tightest(hit: Hit, indexes: list[int] | None) -> Tightest:
 
 def _seconds(microseconds: int) -> float:
     return math.inf if microseconds == FOREVER else microseconds / SECOND
+
+
+_no_checks = Hit((), 0, None)
+_no_checks.reply = [0]
+UNCHECKED = Decision(_no_checks, False)  # For a request that no rule applied to.

@@ -1,10 +1,11 @@
 """What each web framework calls its request and its routes. Each is imported only if in use."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib import import_module
 from typing import Any
 
 from ratelimit.core.errors import needs_extra
+from ratelimit.http.paths import within
 from ratelimit.http.visit import UNKNOWN_ROUTE, Route
 
 _MODULES = {
@@ -23,6 +24,17 @@ class Framework:
     def __init__(self, app: Any) -> None:
         self.app = app
 
+    def mounted(self, gate: object) -> None:
+        """A middleware with this gate has started."""
+
+    def place(self, scope: Any) -> tuple[str, str]:
+        """Where the app is mounted, and the request's path within it."""
+        root = scope.get("root_path", "")
+        return root, within(scope["path"], root)
+
+    def in_app(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
     def asgi_request(self, scope: Any, receive: Any) -> Any:
         with needs_extra("starlette"):
             from starlette.requests import HTTPConnection, Request
@@ -35,11 +47,11 @@ class Framework:
 
     async def send_asgi(self, response: Any, scope: Any, receive: Any, send: Any) -> None:
         """Send what `on_limited` returned."""
-        await response(scope, receive, send)
+        await _checked(response)(scope, receive, send)
 
     def wsgi_app(self, response: Any) -> Any:
         """A WSGI app that sends what `on_limited` returned."""
-        return response
+        return _checked(response)
 
     def route(self, method: str, path: str, raw: Any) -> Route:
         """`raw` is the scope or the environ."""
@@ -47,6 +59,12 @@ class Framework:
 
     def views(self) -> Collection[object]:
         return ()
+
+
+def _checked(response: Any) -> Any:
+    if not callable(response):
+        raise TypeError(f"on_limited must return a response, not a {type(response).__name__}")
+    return response
 
 
 def framework_of(app: Any) -> Framework:

@@ -4,9 +4,11 @@ import io
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.wsgi import WSGIRequest
 from django.urls import Resolver404, get_resolver, resolve
+from django.utils.translation import get_language_from_path, override
 
 from ratelimit.frameworks import Framework, send_whole
 from ratelimit.http.visit import UNKNOWN_ROUTE, Route
@@ -35,7 +37,9 @@ class Adapter(Framework):
 
     def route(self, method: str, path: str, raw: Any) -> Route:
         try:
-            match = resolve(path)
+            # Django has not yet chosen this request's language, which i18n_patterns go by.
+            with override(get_language_from_path(path) or settings.LANGUAGE_CODE):
+                match = resolve(path)
         except Resolver404:
             return UNKNOWN_ROUTE
         return Route(f"/{match.route}", match.func)

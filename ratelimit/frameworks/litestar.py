@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from typing import Any
+from urllib.parse import unquote
 
 from litestar import Litestar, Request, WebSocket
 from litestar.exceptions import HTTPException
@@ -15,6 +16,13 @@ class Adapter(Framework):
     @staticmethod
     def is_app(app: Any) -> bool:
         return isinstance(app, Litestar)
+
+    def place(self, scope: Any) -> tuple[str, str]:
+        if getattr(scope.get("route_handler"), "is_mount", False) and scope.get("raw_path"):
+            # Routing has run, and has cut the mount's prefix off the path.
+            raw = scope["raw_path"].partition(b"?")[0].decode("latin-1")
+            scope = {**scope, "path": unquote(raw)}
+        return super().place(scope)
 
     def asgi_request(self, scope: Any, receive: Any) -> Any:
         if "route_handler" not in scope:  # Routing has not run, and a request needs its result.

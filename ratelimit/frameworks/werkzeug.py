@@ -1,13 +1,13 @@
 """Flask and Quart, which both route with Werkzeug."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from werkzeug.datastructures import Headers
 from werkzeug.exceptions import HTTPException
 
+from ratelimit.core.steps import arun, resolved, run
 from ratelimit.frameworks import Framework, send_whole
-from ratelimit.http.paths import within
 from ratelimit.http.visit import UNKNOWN_ROUTE, Route
 
 
@@ -23,11 +23,11 @@ class Adapter(Framework):
 
     def asgi_request(self, scope: Any, receive: Any) -> Any:
         headers = Headers([(n.decode("latin-1"), v.decode("latin-1")) for n, v in scope["headers"]])
-        root = scope.get("root_path", "")
+        root, path = self.place(scope)
         request = self.app.request_class(
             scope.get("method", "GET"),
             scope["scheme"],
-            within(scope["path"], root),
+            path,
             scope["query_string"],
             headers,
             root,
@@ -37,6 +37,18 @@ class Adapter(Framework):
         )
         request.body.set_complete()  # The body is the app's to read.
         return request
+
+    def in_app(self, function: Callable[..., Any], *args: Any) -> Any:
+        context = self.app.app_context()
+
+        async def in_quart() -> Any:
+            async with context:
+                return await arun(resolved(function(*args)))
+
+        if hasattr(context, "__aenter__"):
+            return in_quart()
+        with context:
+            return run(resolved(function(*args)))
 
     def wsgi_app(self, response: Any) -> Any:
         with self.app.app_context():

@@ -59,7 +59,7 @@ def network(text: object, argument: str) -> Network:
         raise ValueError(f"{argument}: {text!r} is not a network such as '10.0.0.0/8'") from None
 
 
-def within(client: Client, networks: Iterable[Network]) -> bool:
+def in_networks(client: Client, networks: Iterable[Network]) -> bool:
     return client.ip is not None and any(client.ip in each for each in networks)
 
 
@@ -101,7 +101,7 @@ class Proxies:
         return client
 
     def _trusts(self, client: Client) -> bool:
-        return within(client, self._networks) or (self._unix and client.key == UNIX)
+        return in_networks(client, self._networks) or (self._unix and client.key == UNIX)
 
     def _warn(self, peer: Client) -> None:
         if not self._warned:

@@ -1,12 +1,43 @@
-"""Let a rule read a WSGI request's body, and the app read it again."""
+"""The bodies of a WSGI request and response, as the rules need them."""
 
 import io
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 from wsgiref.types import WSGIEnvironment
 
+from ratelimit.core.steps import run
+from ratelimit.http.tally import Tally
+
+
+class LeasedBody:
+    """A response's body that gives its slots back just before its last byte, or when closed."""
+
+    def __init__(self, body: Any, headers: Iterable[tuple[str, str]], tally: Tally) -> None:
+        self._body, self._headers, self._tally = body, headers, tally
+
+    def __iter__(self) -> Iterator[bytes]:
+        left = None
+        for chunk in self._body:
+            if left is None:  # A generator sets the headers only now.
+                left = next((int(v) for n, v in self._headers if n.lower() == "content-length"), -1)
+            left -= len(chunk)
+            if left == 0:
+                run(self._tally.release())
+            yield chunk
+        run(self._tally.release())
+
+    def close(self) -> None:
+        try:
+            if hasattr(self._body, "close"):
+                self._body.close()
+        finally:
+            run(self._tally.release())
+
 
 class Rewindable(io.RawIOBase):
+    """Lets a rule read the request's body, and the app read it again."""
+
     def __init__(self, environ: WSGIEnvironment) -> None:
         self._stream = environ["wsgi.input"]
         self._kept = io.BytesIO()

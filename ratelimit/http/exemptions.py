@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from ratelimit.core.steps import Steps, resolved
-from ratelimit.http.address import Network, network, within
+from ratelimit.http.address import Network, in_networks, network
 from ratelimit.http.paths import check_pattern
 from ratelimit.http.visit import Visit
 
@@ -31,7 +31,7 @@ class Exemptions:
         self._sorted: tuple[list[object], list[Callable[..., Any]]] | None = None
 
     def cover(self, visit: Visit) -> Steps[bool]:
-        if self._networks and within(visit.client(), self._networks):
+        if self._networks and in_networks(visit.client(), self._networks):
             return True
         if not self.functions:
             return False

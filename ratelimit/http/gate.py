@@ -1,15 +1,17 @@
 """The rules of one middleware or one view, decided together in one round trip."""
 
+import logging
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ratelimit.core.catalog import Numbering
 from ratelimit.core.counters import BAN, Check
-from ratelimit.core.decision import Decision
+from ratelimit.core.decision import UNCHECKED, Decision
 from ratelimit.core.errors import StoreUnavailable
 from ratelimit.core.keys import Key, encode_key
 from ratelimit.core.leases import Lease
+from ratelimit.core.logs import Occasional
 from ratelimit.core.rates import check_cost
 from ratelimit.core.steps import Steps, resolved
 from ratelimit.http.exemptions import Exemption, Exemptions
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 MAX_CHECKS = 256  # Rates and bans that one request may come under.
 MAX_REMEMBERED = 4096
 _EXEMPT = -1
+
+_unusable_key = Occasional(logging.WARNING, "A key function gave a %s, so the address was counted")
 
 
 class Refusal(NamedTuple):
@@ -92,23 +96,25 @@ class Gate:
 
     def admit(self, visit: Visit, tally: Tally) -> Steps[Refusal | None]:
         limiter = self.limiter
-        tally.visit, visit.proxies = weakref.ref(visit), limiter.proxies
+        visit.proxies = limiter.proxies
+        tally.visits.append(weakref.ref(visit))
         tally.on_limited = self.on_limited or tally.on_limited
         rules = self._rules_for(visit.method, visit.path, visit.root)
         if visit.method == "OPTIONS" and self._skips_preflight and _is_preflight(visit):
             rules = [bound for bound in rules if bound.methods]
-        if not rules or (
-            self._exemptions.beyond_paths and (yield from self._exemptions.cover(visit))
-        ):
-            return None
+        if rules and self._exemptions.beyond_paths and (yield from self._exemptions.cover(visit)):
+            rules = []
 
         checks: list[Check] = []
         for bound in rules:
             checks += yield from _checks(bound, visit)
+        if not checks:
+            tally.decisions.append((UNCHECKED, None))
+            return None
         if len(rules) > 1:
             checks = _distinct(checks)
-        if not checks:
-            return None
+        if tally.decisions:
+            checks = tally.less_paid(checks, limiter.engine)
         try:
             decision = yield from limiter.engine.decide(checks)
         except StoreUnavailable:
@@ -173,9 +179,15 @@ def _checks(bound: BoundRule, visit: Visit) -> Steps[list[Check]]:
 
 
 def _present(key: Any, visit: Visit) -> Key:
-    if isinstance(key, tuple | list) and key:
-        return tuple(stand_in(visit) if part in (None, "", b"") else part for part in key)
-    return stand_in(visit) if key in (None, "", b"", (), []) else key
+    """A key may come from the client's JSON, which must not be able to make it fail."""
+
+    def usable(part: Any) -> Any:
+        if isinstance(part, bool | float | dict | list):
+            _unusable_key.log(type(part).__name__)
+            return stand_in(visit)
+        return stand_in(visit) if part in (None, "", b"", ()) else part
+
+    return tuple(map(usable, key)) if isinstance(key, tuple) and key else usable(key)
 
 
 def _distinct(checks: list[Check]) -> list[Check]:
@@ -194,5 +206,7 @@ def _distinct(checks: list[Check]) -> list[Check]:
 
 
 def _refusal(decision: Decision, visit: Visit, on_limited: OnLimited | None) -> Steps[Refusal]:
-    custom = on_limited and (yield from resolved(on_limited(visit.request(), decision)))
+    custom = on_limited and (
+        yield from resolved(visit.in_app(on_limited, visit.request(), decision))
+    )
     return Refusal(429, problem(429, decision.explain()), custom)

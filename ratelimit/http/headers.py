@@ -1,9 +1,10 @@
 """What a client is told: the rate-limit headers, and the body of a refusal."""
 
 import json
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Literal, TypeAlias
+from typing import Any, AnyStr, Literal, TypeAlias
 from urllib.parse import quote
 
 from ratelimit.core.counters import SLOTS
@@ -52,6 +53,12 @@ def headers_for(decision: Decision, style: HeaderStyle) -> Headers:
     if 0 < retry < FOREVER:
         headers.append(("retry-after", str(_up(retry))))
     return headers
+
+
+def merged(theirs: Iterable[Sequence[AnyStr]], ours: list[tuple[AnyStr, AnyStr]]) -> list[Any]:
+    """Ours replace any of the same name, as `on_limited` or an inner app may have set."""
+    names: dict[Any, Any] = dict(ours)
+    return [*[header for header in theirs if header[0].lower() not in names], *ours]
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """Whom a rule counts. Each of these is also a function of the request, for use in your own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
@@ -17,10 +17,9 @@ class KeySource:
         self.read = read
 
     def __call__(self, request: Any) -> str:
-        reference = tally_of(request).visit
-        visit = reference() if reference else None
+        visit = tally_of(request).visit()
         if visit is None:
-            raise RuntimeError(f"{self.__name__} was called after the response was complete")
+            raise RuntimeError(f"{self.__name__} must be called before the view returns")
         return self.read(visit) or stand_in(visit)
 
     def __repr__(self) -> str:
@@ -45,8 +44,8 @@ def user_id(user: Any) -> str | None:
         return user_id(user.get_id())
     for name in _USER_IDS:
         try:
-            found = user[name] if isinstance(user, Mapping) else getattr(user, name)
-        except (AttributeError, KeyError, NotImplementedError):
+            found = user[name] if hasattr(user, "keys") else getattr(user, name)
+        except (AttributeError, LookupError, NotImplementedError):
             continue
         if found is not None and found != "":
             return str(found)

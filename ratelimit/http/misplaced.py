@@ -1,22 +1,24 @@
 """Catch `@limiter.limit` above the route decorator, where the app would never call it."""
 
 from collections.abc import Callable, Collection, Iterator
-from itertools import pairwise
 from typing import Any
 
-# Each mark holds the function that bears it, since functools.wraps copies marks to others.
-_DECORATED = "ratelimit_decorated"
-_WRAPPER = "ratelimit_wrapper"
+_MARK = "ratelimit_decoration"
 
 _made = 0
 
 
-def note_wrapped(function: Callable[..., Any], wrapper: Callable[..., Any]) -> None:
-    global _made
-    _made += 1
-    vars(wrapper)[_WRAPPER] = wrapper
-    if hasattr(function, "__dict__") and not hasattr(function, "__self__"):
-        vars(function)[_DECORATED] = function
+class Decoration:
+    """Both ends bear it. It names them, since functools.wraps copies it to others."""
+
+    def __init__(self, function: Callable[..., Any], wrapper: Callable[..., Any]) -> None:
+        global _made
+        _made += 1
+        self.function, self.wrapper = function, wrapper
+        self.in_use = False  # Some app routes to the wrapper, or has called it.
+        for end in (function, wrapper):
+            if hasattr(end, "__dict__") and not hasattr(end, "__self__"):
+                vars(end)[_MARK] = [*getattr(end, _MARK, ()), self]
 
 
 class Watch:
@@ -28,20 +30,17 @@ class Watch:
         if self._seen == _made:
             return
         made = _made
-        chains = [list(layers(view)) for view in views()]
-        limited = {
-            id(inner)
-            for chain in chains
-            for outer, inner in pairwise(chain)
-            if getattr(outer, _WRAPPER, None) is outer
-        }
-        for chain in chains:
-            for layer in chain:
-                if id(getattr(layer, _DECORATED, None)) == id(layer) and id(layer) not in limited:
-                    raise RuntimeError(
-                        f"@limiter.limit stands above the route decorator of {layer.__name__}, "
-                        "where it has no effect. Move it below."
-                    )
+        routed = [layer for view in views() for layer in layers(view)]
+        for layer in routed:
+            for decoration in getattr(layer, _MARK, ()):
+                decoration.in_use |= decoration.wrapper is layer
+        for layer in routed:
+            own = [each for each in getattr(layer, _MARK, ()) if each.function is layer]
+            if own and not any(each.in_use for each in own):
+                raise RuntimeError(
+                    "@limiter.limit stands above the route decorator of "
+                    f"{own[0].wrapper.__name__}, where it has no effect. Move it below."
+                )
         self._seen = made
 
 

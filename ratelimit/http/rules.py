@@ -144,11 +144,15 @@ class BoundRule:
         return checks
 
 
-def name_of(function: object) -> str:
+def module_name(name: str) -> str:
     """The same in every worker, however the server started it."""
-    module = getattr(function, "__module__", None) or ""
+    return name.replace("__mp_main__", "__main__")
+
+
+def name_of(function: object) -> str:
+    module = module_name(getattr(function, "__module__", None) or "")
     name = getattr(function, "__qualname__", None) or type(function).__qualname__
-    return f"{module.replace('__mp_main__', '__main__')}.{name.replace('.<locals>', '')}"
+    return f"{module}.{name.replace('.<locals>', '')}"
 
 
 def _is_users_function(part: object) -> bool:

@@ -1,12 +1,13 @@
 """All that the limiters decided about one request, and what is still to do when it is answered."""
 
+import collections
 import logging
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
 from typing import Any, NamedTuple, TypeAlias
 
-from ratelimit.core.counters import SLOTS, Policy
-from ratelimit.core.decision import Decision
+from ratelimit.core.counters import SLOTS, Check, Policy
+from ratelimit.core.decision import UNCHECKED, Decision
 from ratelimit.core.engine import Engine
 from ratelimit.core.errors import StoreUnavailable
 from ratelimit.core.events import by_policy
@@ -38,18 +39,18 @@ OnLimited: TypeAlias = Callable[[Any, Decision], Any]
 class Tally:
     """The outermost layer that sees the response *owns* the tally, and completes it for all."""
 
-    __slots__ = ("conditions", "decisions", "leases", "on_limited", "owned", "visit")
+    __slots__ = ("conditions", "decisions", "leases", "on_limited", "owned", "visits")
 
     def __init__(self) -> None:
-        self.decisions: list[tuple[Decision, HeaderStyle]] = []
+        self.decisions: list[tuple[Decision, HeaderStyle]] = []  # Outermost first.
         self.conditions: list[tuple[CountIf, Engine, Hit, Policy]] = []
         self.leases: list[Lease] = []
         self.owned = False
         self.on_limited: OnLimited | None = None
-        self.visit: weakref.ref[Visit] | None = None  # Weak, since the visit holds the tally.
+        self.visits: list[weakref.ref[Visit]] = []  # Weak, since each holds this tally.
 
     @classmethod
-    def within(cls, place: MutableMapping[str, Any]) -> "Tally":
+    def of(cls, place: MutableMapping[str, Any]) -> "Tally":
         tally: Tally | None = place.get(PLACE)
         if tally is None:
             tally = place[PLACE] = cls()
@@ -60,11 +61,26 @@ class Tally:
         free, self.owned = not self.owned, True
         return free
 
+    def visit(self) -> Visit | None:
+        return next(filter(None, (reference() for reference in reversed(self.visits))), None)
+
+    def less_paid(self, checks: list[Check], engine: Engine) -> list[Check]:
+        """Layers whose rules share a name share a count, which one request must pay only once."""
+        paid: collections.Counter[tuple[str, str]] = collections.Counter()
+        for decision, _ in self.decisions:
+            if decision._hit.store is engine.store:
+                for counter, key, cost in decision._hit.checks:
+                    paid[counter.id, key] += cost
+        return [(c, key, max(0, cost - paid[c.id, key])) for c, key, cost in checks]
+
     def headers(self) -> Headers:
         """One set, for the tightest decision."""
         if len(self.decisions) == 1:
             return headers_for(*self.decisions[0])
         return headers_for(*min(self.decisions, key=_slack)) if self.decisions else []
+
+    def raw_headers(self) -> list[tuple[bytes, bytes]]:
+        return [(name.encode(), value.encode()) for name, value in self.headers()]
 
     def respond(self, status: int, headers: Iterable[tuple[str, str]]) -> Steps[None]:
         """Refund the rules whose `count_if` says that this response does not count."""
@@ -101,20 +117,16 @@ def tally_of(request: Any) -> Tally:
 def decision_of(request: Any, name: str | None = None) -> Decision:
     """The request's decision, to read, `settle` or `refund`.
 
-    It is that of the rules nearest to the view, or given a `name`, of just the rule so named.
+    Given a `name`, it is that of just the rule so named. Otherwise it is that of the nearest layer
+    with a rule that declares a `cost`, or failing that, of the nearest layer.
     """
-    for decision, _ in reversed(tally_of(request).decisions):
-        if name is None:
-            return decision
+    nearest_first = [decision for decision, _ in reversed(tally_of(request).decisions)]
+    for decision in nearest_first:
         for policy, indexes in by_policy(decision._hit).items():
+            if name is None and policy.metered:
+                return decision
             if policy.title == name:
                 return Decision(decision._hit, decision.degraded, indexes)
     if name is not None:
         raise LookupError(f"no rule named {name!r} applied to this request")
-    return unlimited()
-
-
-def unlimited() -> Decision:
-    hit = Hit((), 0, None)
-    hit.reply = [0]
-    return Decision(hit, False)
+    return nearest_first[0] if nearest_first else UNCHECKED

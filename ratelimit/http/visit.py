@@ -1,7 +1,7 @@
 """One request, as an adapter shows it to the rules."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from ratelimit.http.address import Client, Proxies
@@ -47,6 +47,10 @@ class Visit(ABC):
     @abstractmethod
     def views(self) -> Collection[object]:
         """All that the app's routes lead to."""
+
+    def in_app(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call it where the framework's helpers, such as `jsonify`, work."""
+        return function(*args)
 
     def client(self) -> Client:
         if self._client is None:

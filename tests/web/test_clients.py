@@ -95,3 +95,23 @@ def test_uvicorn_cannot_be_made_to_take_a_forged_address():
     with web_server("uvicorn", "tests.apps.asgi:app") as url:
         forged = ["198.51.100.1", "198.51.100.2:99", "junk"]
         assert [status_from("127.0.0.1", url, {XFF: each}) for each in forged] == [200, 200, 429]
+
+
+@pytest.mark.parametrize("site", ["starlette"], indirect=True)
+def test_a_client_cannot_pass_for_the_local_proxy_by_naming_its_own_socket(site):
+    get = site("1/minute", limiter=Limiter(trusted_proxies=["127.0.0.1"]))
+    forged = [f"203.0.113.7:4711, 198.51.100.{n}" for n in range(2)]
+    assert [get(headers={XFF: each}).status_code for each in forged] == [200, 429]
+
+
+@pytest.mark.parametrize("site", ["starlette"], indirect=True)
+def test_json_that_is_no_key_counts_by_address(site):
+    async def user(request):
+        return (await request.json())["user"]
+
+    get = site("2/minute", key=user)
+    assert [get(method="POST", json={"user": u}).status_code for u in (1.5, {}, [1])] == [
+        200,
+        200,
+        429,
+    ]

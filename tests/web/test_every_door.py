@@ -4,6 +4,7 @@ import django.http
 import flask
 import litestar
 import pytest
+import quart
 import starlette.responses
 
 from ratelimit import Limiter, by_header, by_ip, by_route, by_user, decision_of, hashed
@@ -147,7 +148,7 @@ def test_the_refusal_can_be_replaced(site):
     def on_limited(request, decision):
         text = f"{request.method}: wait {decision.retry_after:.0f}"
         if site.door.startswith(("flask", "quart")):
-            return (text, 418) if site.door != "flask-wsgi" else flask.Response(text, 418)
+            return (flask if "flask" in site.door else quart).current_app.response_class(text), 418
         if site.door.startswith("django"):
             return django.http.HttpResponse(text, status=418)
         if site.door.startswith("litestar"):

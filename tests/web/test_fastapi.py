@@ -322,3 +322,88 @@ def test_a_websocket_handshake_is_limited(limiter, through):
     with client.websocket_connect("/"):
         pass
     assert denied() == (429, "60")
+
+
+def basic_auth(password: str):
+    if password != "right":
+        raise HTTPException(401)
+
+
+def test_what_a_dependency_turns_away_still_counts(limiter):
+    app = FastAPI()
+
+    @app.get("/")
+    @limiter.limit("2/minute", count_if=lambda response: response.status_code == 401)
+    def index(user=Depends(basic_auth)): ...
+
+    guesses = [f"/?password={guess}" for guess in ("right", "a", "right", "b", "c", "right")]
+    assert statuses(TestClient(app), *guesses) == [200, 401, 200, 401, 429, 429]
+
+
+def test_a_limited_dependency_refuses_the_whole_request(limiter):
+    app = FastAPI(dependencies=[Depends(limiter.limit("1/minute")(basic_auth))])
+    app.get("/")(lambda: "secret")
+    assert statuses(TestClient(app), "/?password=a", "/?password=b") == [401, 429]
+
+
+def test_wrapped_partial_and_doubly_limited_views(limiter):
+    def passing(view):
+        return functools.wraps(view)(lambda **arguments: view(**arguments))
+
+    async def login(item: Item, status: int = 401):
+        raise HTTPException(status)
+
+    async def stream():
+        yield "a"
+
+    app, limit = FastAPI(), limiter.limit("1/minute", count_if=lambda r: r.status_code == 401)
+    app.post("/wrapped")(limit(passing(login)))
+    app.post("/partial")(limit(functools.partial(login, status=401)))
+    app.post("/stream")(Limiter().limit("1/minute")(limiter.limit("9/minute")(stream)))
+    for path, first in {"/wrapped": 401, "/partial": 401, "/stream": 200}.items():
+        responses = [TestClient(app).post(path, json={"name": "a"}) for _ in range(2)]
+        assert [response.status_code for response in responses] == [first, 429]
+
+
+def test_layers_that_share_a_name_charge_once(limiter):
+    app = FastAPI(dependencies=[Depends(rate_limit(limiter, "2/minute", name="api"))])
+    app.add_middleware(RateLimitMiddleware, limiter=limiter, rules=[Rule("2/minute", name="api")])
+    app.get("/")(limiter.limit("2/minute", name="api")(lambda: None))
+    assert statuses(TestClient(app), "/", "/", "/") == [200, 200, 429]
+
+
+def test_settling_finds_the_budget_behind_a_nearer_request_count(limiter):
+    app = FastAPI(dependencies=[Depends(rate_limit(limiter, "1000/day", cost=100))])
+
+    @app.get("/")
+    @limiter.limit("9/minute")
+    def index(request: Request):
+        limiter.settle(decision_of(request), 600)
+
+    assert statuses(TestClient(app), "/", "/", "/") == [200, 200, 429]
+
+
+@pytest.mark.filterwarnings("ignore:The `root_path` parameter")
+def test_wrapping_from_outside_sees_the_root_path_wrapped_mounts_and_the_schema(limiter):
+    app, mounted = FastAPI(root_path="/api"), FastAPI()
+    for path in ("/a", "/b"):
+        mounted.get(path)(lambda: None)
+    app.get("/login")(lambda: None)
+    app.mount("/v2", CORSMiddleware(mounted))
+    rules = [Rule("1/minute", path="/login"), Rule("1/minute", key=by_route, path="/v2/*")]
+    client = TestClient(RateLimitMiddleware(app, limiter, rules=rules))
+    assert statuses(client, "/login", "/api/login") == [200, 429]
+    assert statuses(client, "/api/v2/a", "/api/v2/b", "/api/v2/a") == [200, 200, 429]
+    assert "429" in app.openapi()["paths"]["/login"]["get"]["responses"]
+
+
+def test_a_shared_exception_keeps_no_clients_headers(limiter):
+    denied, app = HTTPException(403), FastAPI()
+
+    @app.get("/")
+    @limiter.limit("9/minute")
+    def index():
+        raise denied
+
+    assert TestClient(app).get("/").headers["x-ratelimit-remaining"] == "8"
+    assert denied.headers is None

@@ -1,10 +1,11 @@
 """Flask's own ways to write a view."""
 
 import functools
+import io
 
 import flask_login
 import pytest
-from flask import Blueprint, Flask, abort, g, request
+from flask import Blueprint, Flask, abort, g, request, send_file
 from flask.views import MethodView
 
 from ratelimit import Limiter, Rule, by_route, by_user
@@ -133,3 +134,29 @@ def test_a_view_can_be_exempt(app, limiter):
 def test_a_view_called_outside_a_request_is_never_silently_unlimited(limiter):
     with pytest.raises(RuntimeError, match="throttle"):
         limiter.limit("1/minute")(lambda: "")()
+
+
+def test_a_limited_helper_refuses_the_whole_request(app, limiter):
+    check = limiter.limit("1/minute")(lambda: None)
+    app.get("/")(lambda: [check()] and "secret")
+    assert statuses(app, "/", "/") == [200, 429]
+
+
+def test_a_blueprint_is_decided_after_the_app_and_after_its_own_hooks(app, limiter):
+    shop = limiter.limit("1/minute", key=by_user, methods="POST")(Blueprint("shop", __name__))
+    limiter.limit("3/minute", key="site")(shop)
+    shop.before_request(lambda: setattr(g, "user", request.args["user"]))
+    shop.route("/", methods=["GET", "POST"])(lambda: by_user(request))
+    app.register_blueprint(shop)
+    RateLimit(app, limiter=limiter, rules=[Rule("1/minute", key=by_user, methods="GET")])
+    assert statuses(app, *["/?user=a"] * 4) == [200, 429, 429, 429]
+    assert [app.test_client().post(f"/?user={user}").text for user in "bc"] == ["b", "c"]
+
+
+def test_a_slot_is_held_for_a_file_and_not_for_an_error_page(app, limiter):
+    RateLimit(app, limiter=limiter, rules=[Rule(concurrent=1)])
+    app.get("/file")(lambda: send_file(io.BytesIO(bytes(100_000)), "text/plain"))
+    assert statuses(app, "/missing", "/missing") == [404, 404]
+    with app.test_client().get("/file"):
+        assert statuses(app, "/missing") == [429]
+    assert statuses(app, "/missing") == [404]

@@ -81,17 +81,19 @@ class Courier:
             return "EVALSHA", first.script.sha, len(first.keys), *first.keys, *first.args
         keys: list[str] = []
         args: list[Value] = []
-        batch: Value = ""
+        batch = 0
         for call in parcel:
             keys += call.keys
             args += call.args
-            if call.once and not call.asking:  # A moving slot cannot serve the note's key.
+            if call.once:
                 batch = self._batches + 1
         if batch:
             self._batches += 1
             tag = keys[0][keys[0].index("{") : keys[0].index("}") + 1] if self._by_slot else ""
-            keys.append(f"{self._prefix}:v1:sent:{tag}{self._name}:{first.script.name}")
-        return "EVALSHA", first.script.sha, len(keys), *keys, batch, *args
+            # A call that was sent on travels apart from its slot's batch, and needs its own note.
+            topic = batch if first.asking else first.script.name
+            keys.append(f"{self._prefix}:v1:sent:{tag}{self._name}:{topic}")
+        return "EVALSHA", first.script.sha, len(keys), *keys, batch or "", *args
 
     def _exchange(
         self, parcels: Sequence[Sequence[Call]], commands: list[Command], deadline: float
