@@ -1,7 +1,8 @@
 """The object that users hold."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Self, Unpack, get_args
+from functools import lru_cache
+from typing import Any, Self, Unpack, get_args
 
 from ratelimit.core.catalog import Catalog
 from ratelimit.core.counters import DEFAULT_LEASE, SLOTS, Algorithm, Check, Policy, limit_text
@@ -22,7 +23,7 @@ from ratelimit.core.steps import Steps, arun, run
 from ratelimit.core.store import NEVER
 from ratelimit.core.wrapping import F, to_the_end
 from ratelimit.http.address import Proxies, spellings
-from ratelimit.http.headers import HeaderStyle
+from ratelimit.http.headers import DESCRIPTIONS, HeaderStyle
 from ratelimit.http.rules import LimitSource, Rule, RuleOptions
 from ratelimit.http.tally import OnLimited
 from ratelimit.stores.choose import StoreSource, choose
@@ -45,14 +46,14 @@ class Limiter:
         name: str | None = None,
         prefix: str = "ratelimit",
         timeout: float = 0.5,
-        on_store_error: Literal["local", "allow", "raise"] = "local",
+        on_store_error: OnStoreError = "local",
         trusted_proxies: Iterable[str] | str | int = (),
         headers: HeaderStyle = "x-ratelimit",
         clock: Clock | None = None,
         on_decision: Callable[[DecisionEvent], object] | None = None,
     ) -> None:
         _one_of("on_store_error", on_store_error, get_args(OnStoreError))
-        _one_of("headers", headers, ("x-ratelimit", "draft-10", None))
+        _one_of("headers", headers, list(DESCRIPTIONS))
         for argument, value in (("clock", clock), ("on_decision", on_decision)):
             if value is not None and not callable(value):
                 raise TypeError(f"{argument} must be a function, not {value!r}")
@@ -68,7 +69,6 @@ class Limiter:
             (self.default_limit or "default") if name is None else name, algorithm
         )
         self._counters = None if limit is None else self._policy.counters(limit)
-        self._slot_policies: dict[tuple[object, ...], Policy] = {}
         self.catalog = Catalog(self._policy, self._counters)
 
     def hit(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
@@ -165,14 +165,9 @@ class Limiter:
 
         Raises `RateLimitExceeded` if there is no free slot, or with `wait`, none within `timeout`.
         """
-        policy = self._slot_policies.get((name, concurrent, lease))
-        if policy is None:
-            policy = Policy(
-                name or self._policy.label, self.algorithm, concurrent=concurrent, lease=lease
-            )
-            self._slot_policies[name, concurrent, lease] = policy
+        policy = _slot_policy(name or self._policy.label, concurrent, lease)
         checks = [(counter, encode_key(key), 1) for counter in (*policy.bans, *policy.slots)]
-        return Admission(self.engine, checks, wait, timeout)
+        return Admission(self.engine, checks, _patience(wait, timeout))
 
     def limit(
         self,
@@ -206,7 +201,7 @@ class Limiter:
         rule = Rule(
             limit, cost=cost, concurrent=concurrent, lease=lease, algorithm=algorithm, name=name
         )
-        return throttled(self, rule, key, wait, timeout)
+        return throttled(self, rule, key, _patience(wait, timeout))
 
     def _checks(self, key: Key, cost: int, limit: Limit | None) -> list[Check]:
         counters = self._counters
@@ -248,6 +243,17 @@ class Limiter:
     def _unban(self, key: Key) -> Steps[None]:
         for encoded in spellings(key):
             yield from self.engine.unban(subject_of(encoded))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _slot_policy(name: str, concurrent: int, lease: Duration) -> Policy:
+    return Policy(name, "sliding_window", concurrent=concurrent, lease=lease)
+
+
+def _patience(wait: bool, timeout: float | None) -> float | None:
+    if timeout is not None and not wait:
+        raise ValueError("timeout needs wait=True")
+    return timeout if wait else 0
 
 
 def _one_of(argument: str, value: object, choices: Sequence[object]) -> None:

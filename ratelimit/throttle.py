@@ -22,11 +22,8 @@ def throttled(
     limiter: "Limiter",
     rule: Rule,
     key: Key | Callable[..., Any] | None,
-    wait: bool,
     timeout: float | None,
 ) -> Callable[[F], F]:
-    if timeout is not None and not wait:
-        raise ValueError("timeout needs wait=True")
     fixed_key = "" if callable(key) else encode_key(EVERYONE if key is None else key)
     engine = limiter.engine
 
@@ -39,7 +36,7 @@ def throttled(
                 if callable(value):
                     given[index] = yield from resolved(value(*args, **kwargs))
             checks = bound.checks(fixed_key or encode_key(given[0]), check_cost(given[1]), given[2])
-            decision = yield from (engine.wait(checks, timeout) if wait else engine.decide(checks))
+            decision = yield from engine.wait(checks, timeout)
             if not decision:
                 raise RateLimitExceeded(decision)
             return Lease(engine, decision).release if bound.policy.slots else None

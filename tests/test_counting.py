@@ -239,3 +239,13 @@ def test_the_real_clock_is_the_default(store_named, store, calling):
     limiter = calling(Limiter("2/200ms", store=store_named(store)))
     assert admitted(limiter, 3) == 2
     assert limiter.wait("ada", timeout=5)
+
+
+def test_refunds_never_let_a_bucket_exceed_its_burst(make, clock):
+    limiter = make("10/10s", algorithm="token_bucket")
+    first, second = limiter.hit("ada", 5), limiter.hit("ada", 5)
+    limiter.refund(first)
+    clock.advance(5)
+    assert admitted(limiter, 11) == 10
+    limiter.refund(second)
+    assert not limiter.hit("ada")

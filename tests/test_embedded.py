@@ -1,6 +1,7 @@
 """What is particular to the memory and SQLite stores."""
 
 import asyncio
+import multiprocessing
 import sqlite3
 import stat
 from contextlib import closing
@@ -8,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from ratelimit import Limiter, StoreMisconfigured, StoreUnavailable
+from ratelimit.core.steps import run
 from tests.test_counting import admitted, every_algorithm
 
 
@@ -26,7 +28,11 @@ def test_keys_used_once_are_swept_away_by_later_hits(
         limiter.hit(n)
 
     def size():
-        return len(limiter.engine.store) if store == "memory" else rows(tmp_path / "limits.db")
+        return (
+            len(run(limiter.engine.store.find(None)))
+            if store == "memory"
+            else rows(tmp_path / "limits.db")
+        )
 
     assert size() >= 1500
     clock.advance(120)
@@ -41,7 +47,7 @@ def test_memory_is_bounded_and_remembers_the_exhausted(amount):
     assert admitted(limiter, 4) == amount
     for n in range(20_000):
         assert limiter.hit(n)
-    assert len(limiter.engine.store) == 1000
+    assert len(run(limiter.engine.store.find(None))) == 1000
     assert not limiter.hit("ada")
 
 
@@ -84,3 +90,21 @@ def test_a_file_that_is_no_database_is_an_error_and_is_left_alone(tmp_path):
     with pytest.raises(StoreMisconfigured, match="not a database"):
         Limiter("1/s", store=f"sqlite:///{tmp_path}/notes").hit("ada")
     assert (tmp_path / "notes").read_text() == "precious " * 100
+
+
+def test_a_parent_that_closes_the_file_does_not_cut_off_its_forked_child(tmp_path):
+    url, fork = f"sqlite:///{tmp_path}/limits.db", multiprocessing.get_context("fork")
+    limiter, step = Limiter("9/hour", store=url), fork.Barrier(2, timeout=30)
+    limiter.hit("parent")
+
+    def child():
+        for hits in (1, 8, 0):
+            admitted(limiter, hits)
+            step.wait(), step.wait()
+
+    process = fork.Process(target=child)
+    process.start()
+    step.wait(), limiter.close(), step.wait(), step.wait()
+    remaining = Limiter("9/hour", store=url).peek("ada").remaining
+    step.wait(), step.wait(), step.wait(), process.join()
+    assert remaining == 0

@@ -175,3 +175,24 @@ def test_a_users_own_cluster_or_sentinel_client(cluster, sentinels, calling, kin
         assert limiter.hit(key, limit="2/minute")
     if kind != "sentinel url":
         calling(store).close()
+
+
+def test_a_planned_failover_is_followed_while_the_old_primary_still_answers(has_redis):
+    with Sentinels() as group, Limiter("1000000/minute", store=group.url) as limiter:
+        limiter.hit("ada")
+        first = group.sentinels[0].client
+        eventually(lambda: first.execute_command("SENTINEL", "FAILOVER", "main"))
+        eventually(lambda: limiter.hit("ada") and group.replica.calls("evalsha") > 10, 8)
+        assert is_primary(group.primary)
+
+
+def test_a_users_cluster_client_takes_many_tasks_at_once(cluster):
+    async def main():
+        address = "127.0.0.1", cluster.primaries[0].port
+        async with redis.asyncio.RedisCluster(*address, decode_responses=True) as client:
+            limiter = Limiter("1/minute", store=client, on_store_error="raise", timeout=5)
+            return await asyncio.gather(*(limiter.ahit(n % 300) for n in range(600)))
+
+    for node in cluster.primaries:
+        node.client.script_flush()
+    assert sum(map(bool, asyncio.run(main()))) == 300

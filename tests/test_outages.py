@@ -14,6 +14,7 @@ import trustme
 
 from ratelimit import Limiter, StoreMisconfigured, StoreUnavailable
 from ratelimit.stores.redis import lanes
+from tests.support.proxy import LossyProxy
 from tests.support.servers import ROOT, RedisServer, eventually, free_port
 from tests.test_counting import admitted
 
@@ -248,3 +249,50 @@ def test_tls_is_verified(has_redis, calling, tmp_path):
         for unverifiable in (url, url.replace("127.0.0.1", "localhost") + trusting):
             with pytest.raises(StoreMisconfigured, match="CERTIFICATE_VERIFY_FAILED"):
                 calling(Limiter("1/s", store=unverifiable, timeout=5)).hit("ada")
+
+
+def test_an_outage_goes_by_the_latest_that_redis_said(own_redis):
+    limiter, operator = (Limiter("3/day", store=own_redis.url) for _ in range(2))
+    operator.ban("unbanned")
+    assert not limiter.hit("unbanned") and admitted(limiter, 4, "reset") == 3
+    operator.unban("unbanned"), operator.reset("reset")
+    assert limiter.hit("unbanned") and limiter.hit("reset")
+    limiter.settle(limiter.hit("overdrawn"), 50)
+    own_redis.kill()
+    keys = ("unbanned", "reset", "overdrawn")
+    assert [limiter.hit(key).allowed for key in keys] == [True, True, False]
+    limiter.close()
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "fixed_window"])
+def test_a_settlement_that_failed_can_be_repeated(own_redis, clock, algorithm):
+    options = {"algorithm": algorithm, "clock": clock, "on_store_error": "raise"}
+    limiter = Limiter("2000/hour", store=own_redis.url, **options)
+    limiter.hit("ada", 500)
+    decision = limiter.hit("ada", 100)
+    with out_of_memory(own_redis), pytest.raises(StoreUnavailable):
+        limiter.settle(decision, 600)
+    eventually(lambda: not limiter.engine.store.down)
+    limiter.settle(decision, 600)
+    assert limiter.peek("ada").remaining == 900
+    limiter.refund(decision)
+    assert limiter.peek("ada").remaining == 1500
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "fixed_window"])
+def test_a_long_queue_to_a_distant_redis_is_not_an_outage(redis_server, clock, algorithm):
+    async def main():
+        return await asyncio.gather(*(limiter.ahit(n % 50) for n in range(5000)))
+
+    with LossyProxy(redis_server.port, delay=0.06) as proxy:
+        limiter = Limiter("80/hour", store=proxy.url, algorithm=algorithm, clock=clock)
+        decisions = asyncio.run(main())
+    assert (sum(map(bool, decisions)), any(d.degraded for d in decisions)) == (4000, False)
+
+
+def test_an_outage_met_in_a_loop_that_has_ended_does_not_last(own_redis):
+    client = redis.asyncio.Redis.from_url(own_redis.url)
+    limiter = Limiter("9/minute", store=client, timeout=TIMEOUT)
+    with killed(own_redis):
+        assert asyncio.run(limiter.ahit("ada")).degraded
+    assert [asyncio.run(limiter.ahit("ada")).degraded for _ in range(2)] == [False, False]

@@ -3,16 +3,20 @@
 import asyncio
 import gc
 import multiprocessing
+import random
+import signal
 import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import redis
 import redis.asyncio
 
 from ratelimit import Limiter
+from ratelimit.core.store import real_time
 from ratelimit.stores.redis import layout
 from tests.support.proxy import LossyProxy
 from tests.support.servers import eventually
@@ -114,15 +118,15 @@ def test_a_sync_client_serves_async_code_and_an_async_one_explains(redis_server)
 
 @pytest.mark.parametrize("skew", [5, -5])
 def test_the_limit_holds_between_hosts_whose_clocks_differ(redis_server, monkeypatch, skew):
-    class Skewed:
-        time_ns = staticmethod(lambda: time.time_ns() + skew * 10**9)
+    def skewed():
+        return real_time() + skew * 10**6
 
     limiter = strict("10/3 seconds", redis_server.url)
-    for first, second in [(Skewed, time), (time, Skewed)]:
+    for first, second in [(skewed, real_time), (real_time, skewed)]:
         limiter.reset("ada")
-        monkeypatch.setattr(layout, "time", first)
+        monkeypatch.setattr(layout, "real_time", first)
         assert admitted(limiter, 10) == 10
-        monkeypatch.setattr(layout, "time", second)
+        monkeypatch.setattr(layout, "real_time", second)
         assert 0 < limiter.hit("ada").retry_after <= 3.002
 
 
@@ -228,3 +232,75 @@ def test_a_dropped_limiter_stops_probing():
     assert Limiter("1/s", store="unix:///nonexistent/redis.sock").hit("ada").degraded
     gc.collect()
     eventually(lambda: not gc.collect() and set(threading.enumerate()) <= before, 5)
+
+
+def test_cancelling_every_task_leaves_the_connection_usable(redis_server):
+    limiter = strict("1000/minute", redis_server.url)
+
+    async def main():
+        others = [asyncio.create_task(limiter.ahit("ada")) for _ in range(5)]
+        await limiter.ahit("ada")
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+        await asyncio.wait(others)
+        return await asyncio.wait_for(limiter.ahit("ada"), 5)
+
+    assert asyncio.run(main())
+
+
+def test_a_slot_granted_to_a_cancelled_caller_comes_back(redis_server):
+    async def enter():
+        async with limiter.slot("ada", 1):
+            pass
+
+    async def main():
+        await enter()
+        proxy.lose_next()
+        entering = asyncio.create_task(enter())
+        while not proxy.lost:
+            await asyncio.sleep(0.005)
+        entering.cancel()
+        await asyncio.wait([entering])
+        await enter()
+
+    with LossyProxy(redis_server.port, hang_up=False) as proxy:
+        limiter = strict(None, proxy.url)
+        asyncio.run(main())
+
+
+@pytest.mark.timeout(60, method="thread")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_interrupts_in_one_thread_never_disturb_another(redis_server):
+    class Interrupt(Exception):
+        pass
+
+    def interrupt(*_):
+        raise Interrupt
+
+    def steady():
+        seen = []
+        while not stop.is_set():
+            seen.append(limiter.hit("bob").remaining)
+        return seen
+
+    limiter, stop, chance = (
+        strict("1000000/hour", redis_server.url),
+        threading.Event(),
+        random.Random(1),
+    )
+    limiter.hit("ada")
+    former = signal.signal(signal.SIGALRM, interrupt)
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(steady)
+        try:
+            for _ in range(300):
+                with suppress(Interrupt):
+                    signal.setitimer(signal.ITIMER_REAL, chance.uniform(0.0001, 0.001))
+                    for _ in range(100):
+                        limiter.hit("ada")
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+        finally:
+            stop.set()
+            signal.signal(signal.SIGALRM, former)
+    assert other.result() == [999_999 - n for n in range(len(other.result()))]
+    assert limiter.hit("ada")

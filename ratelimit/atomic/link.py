@@ -14,7 +14,7 @@ from ratelimit.core.keys import Key
 from ratelimit.core.steps import Steps
 from ratelimit.stores.choose import StoreSource, check_settings, named_store
 from ratelimit.stores.redis.runner import Runner
-from ratelimit.stores.redis.scripts import Call, Value, script
+from ratelimit.stores.redis.scripts import Call, Value, script, texts
 from ratelimit.stores.redis.topology import plan_topology
 
 RECEIPT_SECONDS = 120  # Beyond the deadline, since a user's own client may go on resending.
@@ -54,7 +54,7 @@ class Link:
 
     def run(self, operation: str, keys: Sequence[str], *args: Value) -> Steps[Any]:
         """For a script that may run twice and do no harm."""
-        return self.runner.run(Call(script(f"atomic/{operation}"), keys, args))
+        return self.runner.run(Call(script(f"atomic/{operation}"), keys, texts(*args)))
 
     def run_once(self, operation: str, keys: Sequence[str], *args: Value) -> Steps[bytes]:
         """For a script that uses lua/lib/receipts.lua. The first key is the tool's own.

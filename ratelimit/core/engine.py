@@ -1,5 +1,6 @@
 """The limiter's operations, written once for sync and async callers and for every store."""
 
+import asyncio
 import logging
 import threading
 import time
@@ -7,7 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal, TypeAlias
 
-from ratelimit.core.counters import BAN, MANUAL, SLOTS, Check, Counter, CountId, Policy
+from ratelimit.core.counters import (
+    BAN,
+    CONSTANT_MEMORY,
+    MANUAL,
+    SLOTS,
+    Check,
+    Counter,
+    CountId,
+    Policy,
+)
 from ratelimit.core.decision import Decision
 from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
 from ratelimit.core.events import DecisionEvent, by_policy, events_of
@@ -16,8 +26,9 @@ from ratelimit.core.keys import subject_of
 from ratelimit.core.logs import Occasional
 from ratelimit.core.rates import SECOND, Rate
 from ratelimit.core.refusals import Exhausted, Floods
-from ratelimit.core.steps import Steps, sleep
-from ratelimit.core.store import NEVER, Hit, Store, hit_ids
+from ratelimit.core.steps import Steps, run, sleep
+from ratelimit.core.store import NEVER, Amendment, Hit, Store, hit_ids, real_time
+from ratelimit.core.wrapping import to_the_end
 
 OnStoreError: TypeAlias = Literal["local", "allow", "raise"]
 Clock: TypeAlias = Callable[[], float]
@@ -96,10 +107,14 @@ class Engine:
                 self._absorb(error)
                 yield from self._decide_without_store(hit)
                 degraded, started = True, None
+            except asyncio.CancelledError:
+                if slots := [Amendment(c, key, 1, 0) for c, key, _ in checks if c.kind == SLOTS]:
+                    yield run, to_the_end, self._free_unheard(hit, slots)
+                raise
             all_fit = not any(hit.reply[2::3])
             if not all_fit:
                 yield from self._note_refusal(hit)
-            elif store.shared and not degraded and 0 in hit.reply[1::3]:
+            elif store.shared and not degraded and self._exhausted.concerns(hit):
                 self._exhausted.note(hit, _instant(hit.now))
         decision = Decision(hit, degraded, None, all_fit)
         if self._on_decision and charge:
@@ -131,28 +146,31 @@ class Engine:
         refusing = hit.refusing()
         if not all(policy.shadow for policy in refusing):
             return
-        amendments = []
+        changes: dict[int, Amendment] = {}
         with self._lock:
             costs = hit.costs = hit.costs or {}
             for index in indexes:
                 counter, key, first = hit.checks[index]
                 old = costs.get(index, first)
-                if counter.kind == BAN or counter.policy in refusing or old == NEVER:
-                    continue
-                costs[index] = NEVER if final else cost
-                if old != cost:
-                    amendments.append(hit.amendment(index, old, cost))
-                if old > cost and counter.kind != SLOTS:
-                    self._exhausted.forget_count(counter, key)
-        if not amendments:
+                if counter.kind != BAN and counter.policy not in refusing and old != NEVER:
+                    costs[index] = NEVER if final else cost
+                    if old != cost:
+                        changes[index] = Amendment(counter, key, old, cost)
+        if not changes:
             return
         try:
-            yield from hit.store.amend(hit, amendments, self.now())
+            yield from hit.store.amend(hit, list(changes.values()), self.now())
         except StoreUnavailable as error:
+            # It may or may not have been applied. Allow another try where that gives no one extra.
+            for index, (counter, _, old, new) in changes.items():
+                if new > old or counter.kind not in CONSTANT_MEMORY:
+                    costs[index] = old
             self._absorb(error)
             self._not_amended.log(error)
-        if any(amendment.counter.kind != SLOTS for amendment in amendments):
-            self._floods.lapse()
+        for index, change in changes.items():
+            if change.counter.kind != SLOTS and hit.store is self.store and self.store.shared:
+                self._floods.lapse()
+                self._exhausted.note_amendment(hit, index, cost, _instant(self.now()))
 
     def ban(self, subject: str, length: int) -> Steps[None]:
         now = self.now()
@@ -176,8 +194,14 @@ class Engine:
         self._floods.lapse()
 
     def close(self) -> Steps[None]:
-        for store in self._open():
+        for store in self._opened or ():
             yield from store.close()
+
+    def _free_unheard(self, hit: Hit, slots: list[Amendment]) -> Steps[None]:
+        """The store may have granted slots to a caller who is no longer listening."""
+        hit.reply = [0]
+        with suppress(StoreUnavailable):
+            yield from self.store.amend(hit, slots, hit.now)
 
     def _absorb(self, error: StoreUnavailable) -> None:
         if self._on_store_error == "raise" or isinstance(error, StoreMisconfigured):
@@ -239,4 +263,4 @@ class Engine:
 
 
 def _instant(now: int | None) -> int:
-    return time.time_ns() // 1000 if now is None else now
+    return real_time() if now is None else now

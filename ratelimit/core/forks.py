@@ -1,7 +1,9 @@
 """Give a forked child its own locks, threads and connections."""
 
 import os
+import threading
 import weakref
+from contextlib import AbstractContextManager, ExitStack
 from typing import Protocol
 
 
@@ -9,7 +11,14 @@ class PerProcess(Protocol):
     def start_afresh(self) -> None: ...
 
 
+class Closable(Protocol):
+    def closed(self) -> AbstractContextManager[None]: ...
+
+
 _registered: weakref.WeakSet[PerProcess] = weakref.WeakSet()
+_closable: weakref.WeakSet[Closable] = weakref.WeakSet()
+_fork_lock = threading.Lock()
+_during_fork = ExitStack()
 
 # What a child must neither use nor close, since closing would disturb its parent.
 inherited: list[object] = []
@@ -21,10 +30,28 @@ def per_process(owner: PerProcess) -> None:
     _registered.add(owner)
 
 
+def close_before_forks(owner: Closable) -> None:
+    """Keep `owner.closed()` entered for the length of each fork."""
+    with _fork_lock:
+        _closable.add(owner)
+
+
+def _before() -> None:
+    _fork_lock.acquire()
+    for owner in _closable:
+        _during_fork.enter_context(owner.closed())
+
+
+def _after() -> None:
+    _during_fork.close()
+    _fork_lock.release()
+
+
 def _in_child() -> None:
+    _after()
     for owner in list(_registered):
         owner.start_afresh()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_child)
+    os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)

@@ -42,12 +42,10 @@ class Lease:
 class Admission:
     """A `with` or `async with` block that runs only if admitted, and holds its slots meanwhile."""
 
-    def __init__(
-        self, engine: Engine, checks: list[Check], wait: bool, timeout: float | None
-    ) -> None:
+    def __init__(self, engine: Engine, checks: list[Check], timeout: float | None) -> None:
         self._engine = engine
         self._checks = checks
-        self._timeout = timeout if wait else 0
+        self._timeout = timeout
         self._leases: list[Lease] = []  # Alike, so one object may serve many blocks at once.
 
     def _enter(self) -> Steps[Decision]:

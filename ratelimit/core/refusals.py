@@ -88,16 +88,29 @@ class Exhausted:
         self._newer: dict[str, dict[tuple[str, str], _Spent]] = {}
         self._older: dict[str, dict[tuple[str, str], _Spent]] = {}
 
+    def concerns(self, hit: Hit) -> bool:
+        """Whether an admitted hit leaves someone out of allowance, or shows that they are not."""
+        if 0 in hit.reply[1::3]:
+            return True
+        return bool(self._newer or self._older) and any(self._spent_by(c[1]) for c in hit.checks)
+
     def note(self, hit: Hit, now: int) -> None:
         for index, (counter, key, _) in enumerate(hit.checks):
             remaining, wait, reset = hit.outcome(index)
-            if counter.kind == BAN:
-                if wait:
-                    self.remember(counter, key, 0, wait, now)
-                else:
-                    self._spent_by(key).pop(_place(counter, key), None)
-            elif counter.kind != SLOTS and (wait > 0 or not remaining):
+            if counter.kind == BAN and wait:
+                self.remember(counter, key, 0, wait, now)
+            elif counter.kind not in (BAN, SLOTS) and (wait > 0 or not remaining):
                 self.remember(counter, key, remaining, reset, now)
+            else:
+                self._spent_by(key).pop(_place(counter, key), None)
+
+    def note_amendment(self, hit: Hit, index: int, cost: int, now: int) -> None:
+        counter, key, first = hit.checks[index]
+        if cost - first < hit.outcome(index)[0]:
+            self._spent_by(key).pop(_place(counter, key), None)
+        else:
+            age = now - hit.reply[0]
+            self.remember(counter, key, 0, max(0, counter.window - age), now)
 
     def remember(self, counter: Counter, key: str, remaining: int, wait: int, now: int) -> None:
         spent = self._spent_by(key)
@@ -123,9 +136,6 @@ class Exhausted:
         for place in list(spent):
             if manual_ban if place == (BAN, MANUAL) else counts or place[0] == BAN:
                 spent.pop(place, None)
-
-    def forget_count(self, counter: Counter, key: str) -> None:
-        self._spent_by(key).pop(_place(counter, key), None)
 
     def _spent_by(self, key: str) -> dict[tuple[str, str], _Spent]:
         subject = subject_of(key)

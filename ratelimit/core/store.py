@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
@@ -11,6 +12,10 @@ from ratelimit.core.steps import Steps
 
 NEVER = -1  # A wait that has no end.
 FOREVER = 2**53  # The end of a ban that has none. Lua holds whole numbers up to here.
+
+
+def real_time() -> int:
+    return time.time_ns() // 1000
 
 
 class _HitIds:
@@ -52,12 +57,6 @@ class Hit:
         waits = zip(self.checks, self.reply[2::3], strict=True)
         return {counter.policy for (counter, _, _), wait in waits if wait}
 
-    def amendment(self, index: int, old: int, new: int) -> "Amendment":
-        counter, key, first = self.checks[index]
-        remaining, _, reset = self.outcome(index)
-        level = max(0, counter.capacity - remaining - 1 + reset * counter.amount / counter.window)
-        return Amendment(counter, key, old, new, level + old - first)
-
 
 class Amendment(NamedTuple):
     """A change to what a hit cost one count."""
@@ -66,7 +65,6 @@ class Amendment(NamedTuple):
     key: str
     old: int
     new: int
-    level: float  # How full the hit left the count. A bucket gives back no more than is left of it.
 
 
 class Usage(NamedTuple):

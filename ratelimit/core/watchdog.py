@@ -6,7 +6,8 @@ import math
 import threading
 import time
 import weakref
-from concurrent.futures import Future
+from collections import deque
+from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
@@ -15,6 +16,7 @@ from ratelimit.core.forks import per_process
 from ratelimit.core.logs import Occasional
 from ratelimit.core.steps import Steps, arun, current_loop, in_thread, run
 
+MAX_RENEWERS = 32
 IDLE_SECONDS = 5.0  # The thread ends after this long with nothing to renew.
 
 _failed = Occasional(logging.WARNING, "Could not renew a lease: %s")
@@ -48,8 +50,13 @@ class Watchdog:
 
     def _main(self) -> None:
         while (due := self._next_due()) is not None:
-            for watch in due:
-                watch.renew()
+            queue = deque(watch for watch in due if watch.begin())
+            # Several threads, so that a frozen node delays the leases of no other.
+            for _ in range(min(len(queue), MAX_RENEWERS)):
+                try:
+                    in_thread(partial(_renew_all, queue))
+                except RuntimeError:  # The system has no thread to spare.
+                    _renew_all(queue)
 
     def _next_due(self) -> "list[_Watch] | None":
         with self._changed:
@@ -67,8 +74,14 @@ class Watchdog:
             return [w for w in self._watched.copy().values() if w.due - w.interval / 10 <= now]
 
 
+def _renew_all(queue: "deque[_Watch]") -> None:
+    with suppress(IndexError):
+        while True:
+            queue.popleft().renew()
+
+
 class _Watch:
-    __slots__ = ("due", "interval", "lease", "loop", "running")
+    __slots__ = ("due", "interval", "lease", "loop", "renewing")
 
     def __init__(
         self, lease: Renewable, interval: float, loop: asyncio.AbstractEventLoop | None
@@ -76,16 +89,21 @@ class _Watch:
         self.lease = weakref.ref(lease)
         self.interval = interval
         self.loop = loop
-        self.running: Future[None] | None = None
         self.due = time.monotonic() + interval
+        self.renewing = False
+
+    def begin(self) -> bool:
+        """False while the last renewal is still under way."""
+        self.due = time.monotonic() + self.interval
+        free, self.renewing = not self.renewing, True
+        return free
 
     def renew(self) -> None:
-        self.due = time.monotonic() + self.interval
-        if self.loop is None:  # In a thread of its own, so that a frozen node delays no other.
-            if self.running is None or self.running.done():
-                self.running = in_thread(partial(run, self._renewal()))
+        if self.loop is None:
+            run(self._renewal())
         elif self.loop.is_running():
             asyncio.run_coroutine_threadsafe(arun(self._renewal()), self.loop)
+        self.renewing = False
 
     def _renewal(self) -> Steps[None]:
         try:

@@ -20,9 +20,7 @@ class Count(Protocol):
     def wait(self, counter: Counter, cost: int, now: int) -> int:
         """Microseconds until a cost within the capacity fits."""
 
-    def amend(
-        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
-    ) -> None:
+    def amend(self, counter: Counter, id: int, at: int, old: int, new: int, now: int) -> None:
         """Change the cost of the hit made at `at`. A new hit is a change from 0."""
 
     def expiry(self, counter: Counter) -> int:
@@ -62,9 +60,7 @@ class Log:
                 return expiry - now
         raise AssertionError("a log holds less than its total")
 
-    def amend(
-        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
-    ) -> None:
+    def amend(self, counter: Counter, id: int, at: int, old: int, new: int, now: int) -> None:
         expiry = at + counter.window
         if old:
             entry = self.take(id, None if counter.kind == SLOTS else expiry)  # Leases get renewed.
@@ -105,14 +101,12 @@ class TokenBucket(Numbers):
         wait = _whole(over * counter.window / max(1, counter.amount))
         return wait and wait + max(0, self.stamp - now)
 
-    def amend(
-        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
-    ) -> None:
+    def amend(self, counter: Counter, id: int, at: int, old: int, new: int, now: int) -> None:
         change: float = new - old
         if change < 0:
-            # Tokens that have refilled since cannot be given back a second time.
+            # What may have refilled since cannot be given back a second time.
             refilled = float(max(0, now - at)) * counter.amount / counter.window
-            change = -min(-change, max(0, level - refilled))
+            change = -min(-change, max(0, old - refilled))
         self.stamp = max(self.stamp, now)
         self.current = self.used = max(0, self.used + change)
 
@@ -135,9 +129,7 @@ class FixedWindow(Numbers):
     def wait(self, counter: Counter, cost: int, now: int) -> int:
         return 0 if self.current + cost <= counter.capacity else self.stamp + counter.window - now
 
-    def amend(
-        self, counter: Counter, id: int, at: int, old: int, new: int, level: float, now: int
-    ) -> None:
+    def amend(self, counter: Counter, id: int, at: int, old: int, new: int, now: int) -> None:
         if at >= self.stamp or (at == now and not old):
             self.current = max(0, self.current + new - old)
         elif at >= self.stamp - counter.window:

@@ -39,7 +39,8 @@ class EmbeddedStore(ABC):
     def _set_bans(self, subject: str, bans: dict[str, int], now: int) -> None: ...
 
     @abstractmethod
-    def _ids(self) -> Iterable[CountId]: ...
+    def _ids(self, text: str) -> Iterable[CountId]:
+        """Those whose key contains the text."""
 
     @abstractmethod
     def _delete(self, ids: Sequence[CountId], now: int) -> None: ...
@@ -68,17 +69,17 @@ class EmbeddedStore(ABC):
         charging = hit.id and None not in refused
         for count, counter, key, cost, place in counts:
             if charging and cost and counter.policy not in refused:
-                count.amend(counter, hit.id, now, 0, cost, 0, now)
+                count.amend(counter, hit.id, now, 0, cost, now)
                 self._save(counter, key, count, now)
             reply[place], reply[place + 2] = standing(count, counter, now)
         return reply
 
     def amend(self, hit: Hit, amendments: Sequence[Amendment], now: int | None) -> Steps[None]:
         def work(hit: Hit, now: int) -> None:
-            for counter, key, old, new, level in amendments:
+            for counter, key, old, new in amendments:
                 count = self._load(counter, key)
                 count.advance(counter, now)
-                count.amend(counter, hit.id, hit.reply[0], old, new, level, now)
+                count.amend(counter, hit.id, hit.reply[0], old, new, now)
                 self._save(counter, key, count, now)
 
         return self._atomically(work, hit, now)
@@ -116,7 +117,8 @@ class EmbeddedStore(ABC):
 
     def find(self, subjects: Collection[str] | None) -> Steps[list[CountId]]:
         def work(subjects: Collection[str] | None, now: int) -> list[CountId]:
-            return [id for id in self._ids() if id.belongs_to(subjects)]
+            text = next(iter(subjects)) if subjects and len(subjects) == 1 else ""
+            return [id for id in self._ids(text) if id.belongs_to(subjects)]
 
         return self._atomically(work, subjects, 0)
 

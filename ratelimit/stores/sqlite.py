@@ -6,17 +6,19 @@ import random
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import ceil
 from typing import Any, TypeVar
 
 from ratelimit.core.counters import BAN, Counter, CountId, Policy
 from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
+from ratelimit.core.forks import close_before_forks
 from ratelimit.core.keys import subject_of
 from ratelimit.core.logs import Occasional
 from ratelimit.core.rates import Rate
 from ratelimit.core.steps import Steps, sleep
-from ratelimit.core.store import Usage
+from ratelimit.core.store import Usage, real_time
 from ratelimit.stores.algorithms import NUMBERS, Count, Numbers, standing
 from ratelimit.stores.embedded import EmbeddedStore, time_left
 from ratelimit.stores.sqlite_table import BANS, COUNT, SCHEMA, SqlLog
@@ -47,6 +49,7 @@ class SQLiteStore(EmbeddedStore):
         self._writes = 0
         self._swept_to = ("", "")
         self._failed = Occasional(logging.ERROR, "%s")
+        close_before_forks(self)
 
     def _atomically(self, work: Callable[[A, int], T], argument: A, now: int | None) -> Steps[T]:
         """SQLite never waits for its lock: we sleep between tries, which frees an event loop."""
@@ -57,7 +60,7 @@ class SQLiteStore(EmbeddedStore):
                 with self._lock, self._connection or self._connect() as db:
                     self._db = db
                     db.execute("BEGIN IMMEDIATE")
-                    at = time.time_ns() // 1000 if now is None else now
+                    at = real_time() if now is None else now
                     if self._writes >= SWEEP_EVERY and at:
                         self._sweep(at)
                     result = work(argument, at)
@@ -137,12 +140,13 @@ class SQLiteStore(EmbeddedStore):
         for scope, end in bans.items():
             self._write(subject, f"ban:{scope}", end, 0, 0, 0, 0, 0)
 
-    def _ids(self) -> Iterable[CountId]:
-        self._db.execute("COMMIT")  # A long read needs no lock, and hits must not wait for it.
+    def _ids(self, text: str) -> Iterable[CountId]:
+        self._db.execute("COMMIT")  # Other processes' hits must not wait for a long read.
         query = "SELECT key, counter FROM ratelimit_v1 WHERE prefix = ? AND expiry = 0"
+        rows = self._db.execute(f"{query} AND instr(key, ?)", (self._prefix, text))
         return {
             CountId.parse(key, BAN if counter.startswith("ban:") else counter)
-            for key, counter in self._db.execute(query, (self._prefix,))
+            for key, counter in rows
         }
 
     def _delete(self, ids: Sequence[CountId], now: int) -> None:
@@ -174,11 +178,18 @@ class SQLiteStore(EmbeddedStore):
         return usages
 
     def close(self) -> Steps[None]:
+        with self.closed():
+            pass
+        yield from ()
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """A child that inherited the connection would take its file locks for its own."""
         with self._lock:
             if self._connection:
                 self._connection.close()
                 self._connection = None
-        yield from ()
+            yield
 
 
 _OBSERVER = Policy("observer", "sliding_window")

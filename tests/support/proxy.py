@@ -2,15 +2,17 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class LossyProxy:
     """`lose(request)` is asked about the reply to each script call, and may be replaced."""
 
-    def __init__(self, port, lose=lambda request: False, hang_up=True):
+    def __init__(self, port, lose=lambda request: False, hang_up=True, delay=0):
         self.lose = lose
         self.hang_up = hang_up  # Otherwise the client is left waiting.
+        self.delay = delay  # Seconds added to each round trip.
         self.lost = 0
         self._upstream = port
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -37,7 +39,7 @@ class LossyProxy:
                 self._sockets += client, server
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                latest = [b""]
+                latest = [b"", 0]
                 for pump in (self._requests, self._replies):
                     threading.Thread(
                         target=pump, args=(client, server, latest), daemon=True
@@ -46,7 +48,7 @@ class LossyProxy:
     def _requests(self, client, server, latest):
         with suppress(OSError):
             while data := client.recv(1 << 20):
-                latest[0] = data
+                latest[:] = data, time.monotonic()
                 server.sendall(data)
         _close(client, server)
 
@@ -58,6 +60,7 @@ class LossyProxy:
                     if self.hang_up:
                         break
                     return
+                time.sleep(max(0, latest[1] + self.delay - time.monotonic()))
                 client.sendall(data)
         _close(client, server)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ratelimit.cli.replay.timeline import Timeline
 from ratelimit.cli.replay.traffic import Traffic
 from ratelimit.core.counters import BAN, Policy
-from ratelimit.stores.memory import empty_count
+from ratelimit.stores.memory_counts import unpack
 
 
 class Affected(NamedTuple):
@@ -33,7 +33,7 @@ class Trial:
         if not self._capacity:
             yield from times
             return
-        counts = [(empty_count(counter), counter) for counter in self._counters]
+        counts = [(unpack(counter), counter) for counter in self._counters]
         for now in times:
             for count, counter in counts:
                 count.advance(counter, now)
@@ -42,7 +42,7 @@ class Trial:
                     break
             else:
                 for count, counter in counts:
-                    count.amend(counter, 0, now, 0, 1, 0, now)
+                    count.amend(counter, 0, now, 0, 1, now)
 
 
 class Outcome:

@@ -48,11 +48,11 @@ local function constant_memory()
     return wait > 0 and wait + count.stamp - now or 0
   end
 
-  function bucket.amend(count, _, at, old, new, level)
+  function bucket.amend(count, _, at, old, new)
     local limit, change = count.limit, new - old
     if change < 0 then
-      -- Tokens that have refilled since cannot be given back a second time.
-      change = -min(-change, max(0, level - max(0, now - at) * limit.amount / limit.window))
+      -- What may have refilled since cannot be given back a second time.
+      change = -min(-change, max(0, old - max(0, now - at) * limit.amount / limit.window))
     end
     count.current = max(0, count.current + change)
     count.used = count.current

@@ -3,7 +3,7 @@
 --   load(count)                             set count.used; false if the call must be repeated
 --   wait(count, cost)                       microseconds until a cost within the capacity fits
 --   charge(count, id, cost)
---   amend(count, id, at, old, new, level)   change the cost of the hit made at `at`
+--   amend(count, id, at, old, new)          change the cost of the hit made at `at`
 --   limit_of(key)                           the amount and capacity of the latest hit
 
 local others

@@ -1,5 +1,6 @@
 """Stop calling a node that has failed, and probe it in the background until it answers."""
 
+import asyncio
 import copy
 import threading
 import weakref
@@ -20,7 +21,15 @@ class Breaker:
         self.outages: dict[str, StoreUnavailable] = {}
         self._probe = weakref.WeakMethod(probe)  # A dropped limiter takes its probes with it.
         self._in_loop = in_loop
+        self._loops: dict[str, asyncio.AbstractEventLoop] = {}
         self._lock = threading.Lock()
+
+    def outage(self, name: str) -> StoreUnavailable | None:
+        loop = self._loops.get(name)
+        if loop and loop.is_closed():  # It took the probe with it, so a caller must try.
+            self._loops.pop(name, None)
+            self.outages.pop(name, None)
+        return self.outages.get(name)
 
     def trip(self, name: str, key: str, failure: StoreUnavailable) -> None:
         """`key` is one of the node's. After a failover, the probe follows it to the successor."""
@@ -33,27 +42,29 @@ class Breaker:
             self.outages[name] = outage
         logger.error("%s. Hits go by on_store_error until it is back.", str(failure).rstrip("."))
         probing = self._keep_probing(name, key, outage)
+
+        def close(_: object) -> None:
+            if self.outages.get(name) is outage:
+                self.outages.pop(name, None)
+
         if self._in_loop:
-            current_loop().call_soon_threadsafe(detach, probing)
+            self._loops[name] = loop = current_loop()
+            loop.call_soon_threadsafe(lambda: detach(probing).add_done_callback(close))
         else:
-            in_thread(partial(run, probing))
+            in_thread(partial(run, probing)).add_done_callback(close)
 
     def _keep_probing(self, name: str, key: str, outage: StoreUnavailable) -> Steps[None]:
-        try:
-            while True:
-                yield sleep(PROBE_INTERVAL)
-                probe = self._probe()
-                if probe is None or self.outages.get(name) is not outage:
-                    return
-                try:
-                    yield from probe(key)
-                except StoreMisconfigured:
-                    return  # Callers must see this one.
-                except StoreUnavailable:
-                    del probe
-                    continue
-                logger.warning("Redis is back%s.", f" after the failure of {name}" if name else "")
+        while True:
+            yield sleep(PROBE_INTERVAL)
+            probe = self._probe()
+            if probe is None or self.outages.get(name) is not outage:
                 return
-        finally:
-            if self.outages.get(name) is outage:
-                del self.outages[name]
+            try:
+                yield from probe(key)
+            except StoreMisconfigured:
+                return  # Callers must see this one.
+            except StoreUnavailable:
+                del probe
+                continue
+            logger.warning("Redis is back%s.", f" after the failure of {name}" if name else "")
+            return

@@ -7,15 +7,16 @@ from typing import Any
 
 import redis
 from redis.crc import key_slot
-from redis.exceptions import AuthenticationError, NoScriptError
+from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterException
 
 from ratelimit.core.steps import Steps, sleep
-from ratelimit.stores.redis.scripts import Call, Command, Value
+from ratelimit.stores.redis.scripts import Call, Command, Text
 from ratelimit.stores.redis.wires import Unreachable, Wire
 
 FIRST_TRY = 2 / 3  # Of the timeout. The rest is kept for a second try on a new connection.
-LAST_CHANCE = 0.1  # Of the timeout, for calls that spent it in this process and not on Redis.
+MAX_PARCEL_KEYS = 200  # About 100 hits, which hold Redis for about 1 ms.
 
+FAILURES = (redis.RedisError, RedisClusterException, OSError)
 LOST = (redis.ConnectionError, redis.TimeoutError, OSError)
 
 
@@ -37,7 +38,7 @@ class Courier:
     def deliver(self, calls: Sequence[Call]) -> Steps[None]:
         """Set each call's result to its reply or to Redis's error. Raise if there is no answer."""
         parcels = self._parcels(calls) if len(calls) > 1 else [calls]
-        commands = [self._command(parcel) for parcel in parcels]
+        commands = [self._command(parcel, place) for place, parcel in enumerate(parcels)]
         deadline = calls[0].deadline
         replies = yield from self._exchange(parcels, commands, deadline)
         for index, parcel in enumerate(parcels):
@@ -63,24 +64,31 @@ class Courier:
                 for call in parcel:
                     call.result = reply
 
-    def _parcels(self, calls: Sequence[Call]) -> list[Sequence[Call]]:
+    def _parcels(self, calls: Sequence[Call]) -> Sequence[Sequence[Call]]:
         """Calls that one run of a script can serve."""
-        parcels: dict[object, list[Call]] = {}
+        parcels: list[list[Call]] = []
+        filling: dict[object, list[Call]] = {}
+        room: dict[object, int] = {}
         for call in calls:
             group: object = call.script
             if not call.script.batches or call.asking:
                 group = call
             elif self._by_slot:
                 group = call.script, slot_of(call.keys[0])
-            parcels.setdefault(group, []).append(call)
-        return list(parcels.values())
+            left = room.get(group, 0)
+            if left <= 0:
+                left, filling[group] = MAX_PARCEL_KEYS, []
+                parcels.append(filling[group])
+            filling[group].append(call)
+            room[group] = left - len(call.keys)
+        return parcels
 
-    def _command(self, parcel: Sequence[Call]) -> Command:
+    def _command(self, parcel: Sequence[Call], place: int) -> Command:
         first = parcel[0]
         if not first.script.batches:
-            return "EVALSHA", first.script.sha, len(first.keys), *first.keys, *first.args
+            return "EVALSHA", first.script.sha, str(len(first.keys)), *first.keys, *first.args
         keys: list[str] = []
-        args: list[Value] = []
+        args: list[Text] = []
         batch = 0
         for call in parcel:
             keys += call.keys
@@ -90,10 +98,8 @@ class Courier:
         if batch:
             self._batches += 1
             tag = keys[0][keys[0].index("{") : keys[0].index("}") + 1] if self._by_slot else ""
-            # A call that was sent on travels apart from its slot's batch, and needs its own note.
-            topic = batch if first.asking else first.script.name
-            keys.append(f"{self._prefix}:v1:sent:{tag}{self._name}:{topic}")
-        return "EVALSHA", first.script.sha, len(keys), *keys, batch or "", *args
+            keys.append(f"{self._prefix}:v1:sent:{tag}{self._name}:{place}")
+        return "EVALSHA", first.script.sha, str(len(keys)), *keys, str(batch or ""), *args
 
     def _exchange(
         self, parcels: Sequence[Sequence[Call]], commands: list[Command], deadline: float
@@ -105,20 +111,20 @@ class Courier:
                 if parcel[0].asking:
                     asking.append(index + len(asking))
                     commands.insert(asking[-1], ("ASKING",))
-        most, least = self._timeout * FIRST_TRY, self._timeout * LAST_CHANCE
+        # However long the calls have queued here, Redis is not to blame before it has had this.
+        patience = first = self._timeout * FIRST_TRY
         tries = 0
         while True:
-            left = deadline - time.monotonic()
             try:
-                replies: list[Any] = yield self.wire.step(
-                    (commands, most if left > most else max(left, least))
-                )
+                replies: list[Any] = yield self.wire.step((commands, patience))
             except (Unreachable, AuthenticationError, redis.BusyLoadingError):
                 raise
-            except LOST:
-                tries += 1
-                pause = 0.001 * (tries - 1)
-                if tries > 1 and time.monotonic() + pause + least > deadline:
+            except LOST as error:
+                pause, tries = 0.001 * tries, tries + 1
+                patience = min(first, deadline - time.monotonic() - pause)
+                if tries == 1 and not isinstance(error, TimeoutError | redis.TimeoutError):
+                    patience = max(patience, self._timeout - first)  # It may have died while idle.
+                if patience < self._timeout / 10:
                     raise
                 if pause:
                     yield sleep(pause)

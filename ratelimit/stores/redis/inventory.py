@@ -9,7 +9,7 @@ from ratelimit.core.store import Usage
 from ratelimit.stores.redis.layout import Layout, moment
 from ratelimit.stores.redis.node import Node
 from ratelimit.stores.redis.runner import Runner
-from ratelimit.stores.redis.scripts import Call, Command, Value, script
+from ratelimit.stores.redis.scripts import Call, Command, script
 
 SCAN_PAGE = 1000
 KEYS_PER_SCRIPT = 100
@@ -59,8 +59,8 @@ def survey(
     return usages
 
 
-def _args(id: CountId, when: tuple[int, str]) -> tuple[Value, ...]:
-    return 1, *when, id.kind, id.window
+def _args(id: CountId, when: tuple[str, str]) -> tuple[str, ...]:
+    return "1", *when, id.kind, str(id.window)
 
 
 def _describe(runner: Runner, page: list[tuple[CountId, str]], now: int | None) -> Steps[list[Any]]:

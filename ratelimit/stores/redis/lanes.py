@@ -12,26 +12,21 @@ from typing import Any
 
 from ratelimit.core.errors import StoreUnavailable
 from ratelimit.core.steps import Steps, arun, detach, run
-from ratelimit.stores.redis.courier import Courier
+from ratelimit.stores.redis.courier import FAILURES, Courier
 from ratelimit.stores.redis.scripts import Call
 
-MAX_BATCH_KEYS = 200  # About 100 hits, which hold Redis for about 1 ms.
+MAX_LOAD = 4000  # On one trip: keys, and kilobytes of values.
 MIN_SHARE = 16  # Fewer calls than this are not worth a second trip.
 MAX_WAITING = 100_000
 
-_YOUR_TURN = object()
+_PENDING = object()
 
 
 class Lane:
     def __init__(self, courier: Courier) -> None:
         self._courier = courier
         self._waiting: deque[Call] = deque()
-        self._busy = False
         self._last_batch = 0
-
-    def close(self) -> None:
-        if not self._busy:
-            self._courier.wire.close()
 
     def _join(self, call: Call) -> None:
         if len(self._waiting) >= MAX_WAITING:
@@ -41,10 +36,12 @@ class Lane:
     def _board(self, batch: list[Call]) -> list[Call]:
         """Take half of the callers in play, so that Redis and this process work at once."""
         room = max(MIN_SHARE, (len(self._waiting) + self._last_batch + 1) // 2)
-        keys = 0
-        while self._waiting and len(batch) < room and keys < MAX_BATCH_KEYS:
-            batch.append(self._waiting.popleft())
-            keys += len(batch[-1].keys)
+        load = 0
+        while self._waiting and len(batch) < room and load < MAX_LOAD:
+            batch.append(call := self._waiting.popleft())
+            load += len(call.keys)
+            if not call.script.batches:
+                load += sum(len(value) for value in call.args if type(value) is bytes) // 1024
         self._last_batch = len(batch)
         return batch
 
@@ -52,7 +49,7 @@ class Lane:
         """Return the failure, if there is one: those still waiting would only meet it too."""
         try:
             yield from self._courier.deliver(batch)
-        except Exception as error:
+        except FAILURES as error:
             for call in batch:
                 call.result = error
             return error
@@ -67,65 +64,64 @@ class Lane:
 
 
 class ThreadLane(Lane):
-    """The first waiting thread carries the batch, then hands the lane to the next."""
+    """The first waiting thread carries the batch, then hands the lane to the next.
+
+    A signal may interrupt any of them at any point, and the lane must go on.
+    """
 
     def __init__(self, courier: Courier) -> None:
         super().__init__(courier)
         self._lock = threading.Lock()
+        self._carrier: Call | None = None
 
     def close(self) -> None:
         with self._lock:
-            super().close()
+            if self._carrier is None:
+                self._courier.wire.close()
 
     def send(self, call: Call) -> Any:
         batch = [call]
-        with self._lock:
-            must_wait, self._busy = self._busy, True
+        call.result, call.waiter = _PENDING, batch  # Not None, which marks a caller who has left.
+        try:
+            with self._lock:
+                carrier = self._carrier
+                if must_wait := carrier is not None and carrier.waiter is not None:
+                    call.waiter = threading.Lock()
+                    call.waiter.acquire()
+                    self._join(call)
+                else:
+                    self._carrier = call
             if must_wait:
-                call.result, call.waiter = None, threading.Lock()
-                call.waiter.acquire()
-                self._join(call)
-        if must_wait:
-            self._wait(call)
-            if call.result is not _YOUR_TURN:
-                return call.result
-            with self._lock:
-                self._board(batch)
+                # The carrier keeps the deadline. This is for a user's client that has none.
+                if not call.waiter.acquire(timeout=max(0, call.deadline - time.monotonic()) + 5):
+                    raise TimeoutError("no reply in time")
+                if call.result is not _PENDING:
+                    return call.result
+                with self._lock:
+                    self._board(batch)
+            if failure := run(self._trip(batch)):
+                with self._lock:
+                    batch += self._abandon(failure)
+            return call.result
+        finally:
+            call.waiter = None
+            if self._carrier is call or len(batch) > 1 or call.result is _PENDING:
+                self._leave(call, batch[1:])
 
-        try:
-            failure = run(self._trip(batch))
-        except BaseException:  # This thread was interrupted. The others go on the next trip.
-            with self._lock:
-                self._waiting.extendleft(reversed(batch[1:]))
-                self._hand_over()
-            raise
+    def _leave(self, call: Call, others: list[Call]) -> None:
         with self._lock:
-            if failure:
-                batch += self._abandon(failure)
-            self._hand_over()
-        for other in batch[1:]:
-            other.waiter.release()
-        return call.result
-
-    def _wait(self, call: Call) -> None:
-        try:
-            # The carrier keeps the deadline. This guards against a user's client that has none.
-            if not call.waiter.acquire(timeout=max(0, call.deadline - time.monotonic()) + 5):
-                raise TimeoutError("no reply in time")
-        except BaseException:
-            with self._lock:
-                if call.result is _YOUR_TURN:
-                    self._hand_over()
-                elif call in self._waiting:
-                    self._waiting.remove(call)
-            raise
-
-    def _hand_over(self) -> None:
-        self._busy = bool(self._waiting)
-        if self._busy:
-            call = self._waiting.popleft()
-            call.result = _YOUR_TURN
-            call.waiter.release()
+            for other in reversed(others):
+                if other.result is _PENDING:  # The trip was interrupted.
+                    self._waiting.appendleft(other)
+                elif waiter := other.waiter:
+                    waiter.release()
+            if self._carrier is call:
+                self._carrier = None
+            while self._carrier is None and self._waiting:
+                following = self._waiting.popleft()
+                if waiter := following.waiter:
+                    self._carrier = following
+                    waiter.release()
 
 
 class LoopLane(Lane):
@@ -134,6 +130,12 @@ class LoopLane(Lane):
     def __init__(self, courier: Courier, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(courier)
         self._loop = loop
+        self._busy = False
+        self._batch: list[Call] = []
+
+    def close(self) -> None:
+        if not self._busy:
+            self._courier.wire.close()
 
     async def send(self, call: Call) -> Any:
         if self._busy:
@@ -146,24 +148,28 @@ class LoopLane(Lane):
                 self._wake(self._abandon(failure))
             return call.result
         finally:
-            self._busy = bool(self._waiting)
-            if self._busy and not self._loop.is_closed():
-                detach(self._drain())
+            self._carry_on()
+
+    def _carry_on(self, ended: object = None) -> None:
+        """Also after a task that was cancelled, perhaps before it had begun."""
+        self._waiting.extendleft(reversed(self._batch))
+        self._batch = []
+        while self._waiting and self._waiting[0].waiter.done():
+            self._waiting.popleft()
+        self._busy = bool(self._waiting)
+        if self._busy and not self._loop.is_closed():
+            detach(self._drain()).add_done_callback(self._carry_on)
 
     def _drain(self) -> Steps[None]:
-        batch: list[Call] = []
-        try:
-            while self._waiting:
-                batch = [call for call in self._board([]) if not call.waiter.cancelled()]
-                if batch and (failure := (yield from self._trip(batch))):
-                    batch += self._abandon(failure)
-                self._wake(batch)
-        except asyncio.CancelledError:  # The loop is shutting down.
-            for call in (*batch, *self._waiting):
-                call.waiter.cancel()
-            raise
-        finally:
-            self._busy = False
+        while self._waiting:
+            self._batch = batch = [call for call in self._board([]) if not call.waiter.done()]
+            try:
+                failure = (yield from self._trip(batch)) if batch else None
+            except Exception as error:  # No caller is here to meet it, so all of them do.
+                self._waiting.extend(batch)
+                failure = error
+            self._batch = []
+            self._wake(batch + self._abandon(failure) if failure else batch)
 
     def _wake(self, calls: list[Call]) -> None:
         for call in calls:

@@ -1,15 +1,14 @@
 """How counts are named in Redis, and what the batching scripts expect of every call."""
 
-import time
-
 from ratelimit.core.counters import BAN, CountId
+from ratelimit.core.store import real_time
 
 AGAIN = 0  # The reply to a call that must be made again. See lua/lib/batch.lua.
 
 
-def moment(now: int | None) -> tuple[int, str]:
+def moment(now: int | None) -> tuple[str, str]:
     """A call's time, and whether the script must take it on trust."""
-    return (time.time_ns() // 1000, "") if now is None else (now, "clock")
+    return (str(real_time()), "") if now is None else (str(now), "clock")
 
 
 class Layout:

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from ratelimit.core.steps import Steps, blocking_await
+from ratelimit.stores.redis.client_wire import ASYNC_ONLY
 from ratelimit.stores.redis.courier import Courier
 from ratelimit.stores.redis.lanes import LoopLane, ThreadLane
-from ratelimit.stores.redis.scripts import Call, Command
-from ratelimit.stores.redis.wires import ASYNC_ONLY, Wire
+from ratelimit.stores.redis.scripts import Call, Command, texts
+from ratelimit.stores.redis.wires import Wire
 
 MAX_SPARE_WIRES = 8
 
@@ -58,7 +59,7 @@ class Node:
             wire = spares.pop()
         except IndexError:
             wire = self._open_wire(loop is not None)
-        replies: list[Any] = yield wire.step((commands, patience))
+        replies: list[Any] = yield wire.step(([texts(*each) for each in commands], patience))
         if len(spares) < MAX_SPARE_WIRES:
             spares.append(wire)
         else:
@@ -66,7 +67,8 @@ class Node:
         return replies
 
     def close(self) -> None:
-        for lane in (self._threads, *list(self._loops.values())):
+        self._threads.close()
+        for lane in list(self._loops.values()):
             lane.close()
         spares, self._spares = self._spares, {}
         for wires in spares.values():

@@ -9,18 +9,16 @@ import redis
 from redis.exceptions import (
     AskError,
     MovedError,
-    RedisClusterException,
     ResponseError,
     TryAgainError,
 )
 
 from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
 from ratelimit.core.steps import Steps, result_of, sleep
+from ratelimit.stores.redis.courier import FAILURES
 from ratelimit.stores.redis.node import Node
 from ratelimit.stores.redis.scripts import Call, Command
 from ratelimit.stores.redis.topology import Topology
-
-FAILURES = (redis.RedisError, RedisClusterException, OSError)
 
 # A plain connection of redis-py 5 leaves these as text.
 _REDIRECTS: dict[str, type[Exception]] = {
@@ -37,6 +35,7 @@ _BAD_SETTINGS = re.compile(
     r"|CERTIFICATE_VERIFY_FAILED|CERTIFICATE_REQUIRED|WRONG_VERSION_NUMBER",
     re.IGNORECASE,
 )
+_THIS_CALL_ONLY = re.compile("WRONGTYPE|Too many connections|No connection available")
 
 
 class NodeDown(StoreUnavailable):
@@ -103,13 +102,16 @@ class Runner:
 
     def failure(self, node: Node | None, error: Exception) -> StoreUnavailable:
         place = f"Redis at {node.name}" if node else "Redis"
-        reason = str(error) or "no reply in time"
+        reason, echoed, _ = str(error).partition(", with args beginning")
+        if echoed:  # They may hold the password.
+            error.args = (reason,)
+        reason = reason or "no reply in time"
         if isinstance(error, MovedError) and not self.topology.by_slot:
             return StoreMisconfigured(f"{place} is part of a cluster: use redis+cluster://")
         refused = isinstance(error, redis.AuthenticationError) or _BAD_SETTINGS.search(reason)
         if refused and not self._accepted:
             return StoreMisconfigured(f"{place} refuses the store's settings: {reason}")
-        this_call_only = "WRONGTYPE" in reason or isinstance(error, TryAgainError)
+        this_call_only = _THIS_CALL_ONLY.search(reason) or isinstance(error, TryAgainError)
         return (StoreUnavailable if this_call_only else NodeDown)(f"{place} failed: {reason}")
 
     def _locate(self, key: str, suspect: Node | None, deadline: float) -> Steps[Node]:

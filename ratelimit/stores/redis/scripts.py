@@ -9,6 +9,12 @@ from typing import Any, TypeAlias
 
 Value: TypeAlias = str | bytes | int | float
 Command: TypeAlias = tuple[Value, ...]
+Text: TypeAlias = str | bytes
+
+
+def texts(*values: Value) -> tuple[Text, ...]:
+    """hiredis crashes the process if a signal handler raises while it is packing a number."""
+    return tuple([value if isinstance(value, str | bytes) else str(value) for value in values])
 
 
 class Script:
@@ -43,7 +49,7 @@ class Call:
     waiter: Any
 
     def __init__(
-        self, script: Script, keys: Sequence[str], args: Sequence[Value], once: bool = False
+        self, script: Script, keys: Sequence[str], args: Sequence[Text], once: bool = False
     ) -> None:
         self.script = script
         self.keys = keys

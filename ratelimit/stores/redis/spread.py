@@ -59,8 +59,8 @@ def _take_back(parts: list[Hit], amend: Amend) -> Steps[None]:
     for part in parts:
         refusing = part.refusing()
         amendments = [
-            part.amendment(index, cost, 0)
-            for index, (counter, _, cost) in enumerate(part.checks)
+            Amendment(counter, key, cost, 0)
+            for counter, key, cost in part.checks
             if counter.kind != BAN and cost and counter.policy not in refusing
         ]
         with suppress(StoreUnavailable):  # Then the charge stands, which admits no one extra.

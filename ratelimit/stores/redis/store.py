@@ -15,7 +15,7 @@ from ratelimit.stores.redis.breaker import Breaker
 from ratelimit.stores.redis.inventory import find, survey
 from ratelimit.stores.redis.layout import AGAIN, Layout, moment
 from ratelimit.stores.redis.runner import NodeDown, Runner, SlotMoving
-from ratelimit.stores.redis.scripts import Call, Value, script
+from ratelimit.stores.redis.scripts import Call, script, texts
 from ratelimit.stores.redis.spread import decide_in_parts
 from ratelimit.stores.redis.topology import Topology
 
@@ -45,11 +45,11 @@ class RedisStore:
 
     def _hit_call(self, hit: Hit) -> Call:
         keys: list[str] = []
-        args: list[Value] = [len(hit.checks), *moment(hit.now), f"{hit.id:x}" if hit.id else ""]
+        args = [str(len(hit.checks)), *moment(hit.now), f"{hit.id:x}" if hit.id else ""]
         once = False
         for counter, key, cost in hit.checks:
             keys.append(self.layout.key(key, counter.id))
-            args += counter.spec, counter.scope(key) if counter.kind == BAN else cost
+            args += counter.spec, counter.scope(key) if counter.kind == BAN else str(cost)
             once = once or counter.kind in CONSTANT_MEMORY
         return Call(self._hit_script, keys, args, once)
 
@@ -70,19 +70,19 @@ class RedisStore:
     def amend(self, hit: Hit, amendments: Sequence[Amendment], now: int | None) -> Steps[None]:
         for part in self._parts(amendments):
             keys = [self.layout.key(change.key, change.counter.id) for change in part]
-            args: list[Value] = [len(part), *moment(now), f"{hit.id:x}", hit.reply[0]]
-            for counter, _, old, new, level in part:
-                args += counter.spec, old, new, repr(float(level))
+            args = texts(len(part), *moment(now), f"{hit.id:x}", hit.reply[0])
+            for counter, _, old, new in part:
+                args += texts(counter.spec, old, new)
             once = any(change.counter.kind in CONSTANT_MEMORY for change in part)
             yield from self._run_splittable(Call(script("amend"), keys, args, once), None)
 
     def renew(self, hit: Hit, slots: Sequence[Check], now: int | None) -> Steps[None]:
         for counter, key, _ in slots:
-            args = 1, *moment(now), f"{hit.id:x}", counter.spec
+            args = texts(1, *moment(now), f"{hit.id:x}", counter.spec)
             yield from self._run(Call(script("renew"), [self.layout.key(key, counter.id)], args))
 
     def ban(self, subject: str, scope: str, length: int, now: int | None) -> Steps[int]:
-        args = 1, *moment(now), scope, length
+        args = texts(1, *moment(now), scope, length)
         (left,) = yield from self._run(Call(script("ban"), [self.layout.key(subject, BAN)], args))
         return int(left)
 
@@ -124,7 +124,7 @@ class RedisStore:
         return (yield from self._run(call, deadline))
 
     def _run(self, call: Call, deadline: float | None = None, *, whole: bool = True) -> Steps[Any]:
-        if self._breaker.outages and (outage := self._breaker.outages.get(self._node_of(call))):
+        if self._breaker.outages and (outage := self._breaker.outage(self._node_of(call))):
             raise StoreUnavailable(str(outage)) from outage.__cause__
         try:
             while (reply := (yield from self.runner.run(call, deadline, whole=whole))) == AGAIN:

@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -14,12 +15,14 @@ from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError, Sentinel
 
 from ratelimit.core.steps import in_thread
+from ratelimit.stores.redis.client_wire import ClientWire, is_async
 from ratelimit.stores.redis.courier import FIRST_TRY, Courier, slot_of
 from ratelimit.stores.redis.node import Node
 from ratelimit.stores.redis.url import Address, RedisUrl, read_url
-from ratelimit.stores.redis.wires import AsyncHeldWire, ClientWire, HeldWire, Wire, is_async
+from ratelimit.stores.redis.wires import AsyncHeldWire, HeldWire, Wire
 
 SLOTS = 16384
+SENTINEL_INTERVAL = 0.5
 
 # Leave out the round trips in which redis-py introduces itself.
 _QUIET: dict[str, Any] = (
@@ -123,6 +126,14 @@ class Watched(Single):
 
     can_move = True
     _sentinel: Any = None
+    _ask_again = 0.0
+
+    def locate(self, key: str) -> Node | None:
+        # After a planned failover, the old primary goes on taking writes for many seconds.
+        if time.monotonic() > self._ask_again:
+            self._ask_again = time.monotonic() + SENTINEL_INTERVAL
+            self.refresh(None)
+        return self._primary
 
     def _discover(self, suspect: Node | None) -> None:
         if self._sentinel is None:
@@ -133,14 +144,18 @@ class Watched(Single):
         except MasterNotFoundError as error:
             if "AuthenticationError" in str(error):  # All that redis-py keeps of the cause.
                 raise redis.AuthenticationError("the Sentinels refuse the login") from None
+            if "unknown command" in str(error):
+                raise redis.ResponseError("unknown command SENTINEL: it is no Sentinel") from None
             reason = f"no Sentinel knows a live primary of {self._url.service!r}"
             raise redis.ConnectionError(reason) from None
-        finally:
-            for client in self._sentinel.sentinels:
-                client.connection_pool.disconnect()
         former, self._primary = self._primary, self.node_at((host, int(port)))
         if former and former is not self._primary:
             former.close()
+
+    def close(self) -> None:
+        super().close()
+        for client in self._sentinel.sentinels if self._sentinel else ():
+            client.connection_pool.disconnect(inuse_connections=False)
 
 
 class Cluster(Single):

@@ -1,5 +1,6 @@
 """Read a Redis URL. Messages never quote it, since it may hold a password."""
 
+import os
 import re
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
@@ -10,7 +11,7 @@ Address = tuple[str, int]
 
 _URL = re.compile(
     r"(?:(?P<family>redis|valkey)(?P<tls>s)?(?:\+(?P<mode>sentinel|cluster|unix))?|(?P<unix>unix))"
-    r"://(?:(?P<login>.*)@)?(?P<hosts>[^/?@]*)(?P<path>/[^?]*)?(?:\?(?P<query>.*))?",
+    r"://(?:(?P<login>(?!/).*)@)?(?P<hosts>[^/?@]*)(?P<path>/[^?]*)?(?:\?(?P<query>.*))?",
     re.IGNORECASE | re.DOTALL,
 )
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.%\w]+)\]|(?P<name>[\w.-]*))(?::(?P<port>\d{1,5}))?")
@@ -50,6 +51,10 @@ def read_url(url: str) -> RedisUrl:
             "store must be a URL that starts with redis://, rediss://, unix://, redis+sentinel://, "
             "redis+cluster://, valkey://, sqlite:/// or memory://"
         )
+    if re.search(r"\?\w+=", match["login"] or ""):
+        raise ValueError(
+            "the store's URL is ambiguous: write an @ or ? within a value as %40 or %3F"
+        )
     mode: Any = (match["mode"] or match["unix"] or "single").lower()
     tls = bool(match["tls"])
     options = _options(match["query"] or "", mode, tls)
@@ -86,12 +91,19 @@ def read_url(url: str) -> RedisUrl:
 
 
 def _options(query: str, mode: str, tls: bool) -> dict[str, Any]:
-    parsed = parse_url(f"redis://?{query}")  # type: ignore[no-untyped-call, unused-ignore]
+    parsed = parse_url("redis://?" + query.replace("#", "%23"))  # type: ignore[no-untyped-call, unused-ignore]
     options = {name: value for name, value in parsed.items() if name not in _OVERRIDDEN}
     known = _OPTIONS | (_TLS_OPTIONS if tls else set())
     known |= _SENTINEL_OPTIONS if mode == "sentinel" else set()
     if unknown := sorted(options.keys() - known):
         raise ValueError(f"the store's URL cannot take {unknown[0]!r}; it can take {sorted(known)}")
+    if mode == "unix":
+        options.pop("socket_keepalive", None)
+    for name in ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile"):
+        if name in options and not os.path.exists(options[name]):
+            raise ValueError(f"the store's {name}, {options[name]!r}, does not exist")
+    if options.get("ssl_cert_reqs", "none") not in ("none", "optional", "required"):
+        raise ValueError("the store's ssl_cert_reqs must be none, optional or required")
     if tls:
         options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
     return options

@@ -1,11 +1,12 @@
 """A wire sends commands together and returns their replies, with Redis's errors among them.
 
-Our own wires hold a redis-py connection, which skips the cost of its client and pool.
+These hold a redis-py connection, which skips the cost of its client and pool.
 """
 
 import asyncio
-import inspect
+import time
 from collections.abc import AsyncGenerator, Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import hiredis
@@ -21,11 +22,6 @@ _pack: Callable[[Any], bytes] = hiredis.pack_command
 
 STALL = 0.02  # A timer this late means that the loop was blocked, and Redis may not be to blame.
 MAX_STALLS = 20
-
-ASYNC_ONLY = (
-    "The store is an async Redis client, which sync code cannot use. "
-    "Call the method that starts with 'a', or give a URL as the store."
-)
 
 
 class Unreachable(redis.ConnectionError):
@@ -45,7 +41,7 @@ def _connect_failed(error: Exception) -> Exception:
 class HeldWire:
     def __init__(self, connection_class: type, options: dict[str, Any], patience: float) -> None:
         self._connection_class = connection_class
-        self._options = {**options, "socket_timeout": patience, "socket_connect_timeout": patience}
+        self._options = options
         self._patience = patience
         self._connection: Any = None
 
@@ -54,13 +50,18 @@ class HeldWire:
 
     def _send(self, request: Request) -> list[Any]:
         commands, patience = request
+        hurried = patience < self._patience
+        left = patience
         if self._connection is None:
             # A name lookup has no timeout, and each step of a handshake has its own.
-            self._connection = in_thread(self._connect).result(patience)
+            start = time.monotonic()
+            connecting = in_thread(partial(self._connect, min(patience, self._patience)))
+            self._connection = connecting.result(patience)
+            left -= time.monotonic() - start
         connection = self._connection
         try:
             connection.send_packed_command([b"".join(map(_pack, commands))], False)
-            if patience != self._patience and not connection.can_read(patience):
+            if left != self._patience and not connection.can_read(max(left, 0.001)):
                 raise TimeoutError("no reply in time")
             replies = []
             for _ in commands:
@@ -71,10 +72,13 @@ class HeldWire:
         except BaseException:
             self.close()
             raise
+        if hurried:
+            self.close()  # Its socket's timeout is too short to keep.
         return replies
 
-    def _connect(self) -> Any:
-        connection = self._connection_class(**self._options)
+    def _connect(self, seconds: float) -> Any:
+        timeouts = {"socket_timeout": seconds, "socket_connect_timeout": seconds}
+        connection = self._connection_class(**self._options, **timeouts)
         try:
             connection.connect()
         except redis.RedisError as error:
@@ -169,52 +173,3 @@ async def _close_at_the_end(connection: Any) -> AsyncGenerator[None, None]:
         yield
     finally:
         await connection.disconnect(nowait=True)
-
-
-def is_async(client: Any) -> bool:
-    return inspect.iscoroutinefunction(client.execute_command)
-
-
-class ClientWire:
-    """The user's own client, through its ordinary path."""
-
-    def __init__(self, client: Any, cluster_node: tuple[str, int] | None) -> None:
-        self._client = client
-        self._cluster_node = cluster_node
-        self._is_async = is_async(client)
-
-    def step(self, request: Request) -> Step:
-        return self._send, self._asend, request
-
-    def _send(self, request: Request) -> list[Any]:
-        if self._is_async:
-            raise TypeError(ASYNC_ONLY)
-        replies = []
-        for command in request[0]:
-            try:
-                replies.append(self._execute(command))
-            except ResponseError as error:
-                replies.append(error)
-        return replies
-
-    async def _asend(self, request: Request) -> list[Any]:
-        async def send(command: Command) -> Any:
-            try:
-                return await self._execute(command)
-            except ResponseError as error:
-                return error
-
-        commands, patience = request
-        with Patience(patience):
-            if not self._is_async:
-                return await asyncio.to_thread(self._send, request)
-            return [await send(command) for command in commands]
-
-    def _execute(self, command: Command) -> Any:
-        options: dict[str, Any] = {"NEVER_DECODE": True}
-        if self._cluster_node and command[0] == "SCAN":
-            options["target_nodes"] = self._client.get_node(*self._cluster_node)
-        return self._client.execute_command(*command, **options)
-
-    def close(self) -> None:
-        """The client is the user's to close."""

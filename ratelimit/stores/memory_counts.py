@@ -1,0 +1,82 @@
+"""A count as the memory store holds it."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeAlias
+
+from ratelimit.core.counters import Counter
+from ratelimit.stores.algorithms import NUMBERS, Count, Log, Numbers
+
+Integers = array[int] if TYPE_CHECKING else array
+
+# A count that has had one hit, as most have. This is half the size of the live object, and the
+# garbage collector need not visit it. Empty, it is a count that holds nothing.
+Packed: TypeAlias = bytes
+
+
+class ArrayLog(Integers, Log):  # type: ignore[misc, valid-type]
+    """Expiry, id and cost of each entry, in one flat array. Those before `head` have expired."""
+
+    __slots__ = ("head", "used")
+
+    head: int
+
+    def advance(self, counter: Counter, now: int) -> None:
+        head = self.head
+        if self.used and self[head] <= now:
+            end = head + 3
+            if end < len(self) and self[end] <= now:
+                end = self._place(bisect_right, now)
+            self.used -= sum(self[head + 2 : end : 3])
+            if 2 * end >= len(self):
+                del self[:end]
+                end = 0
+            self.head = end
+
+    def entries(self) -> Iterator[tuple[int, int]]:
+        return ((self[place], self[place + 2]) for place in range(self.head, len(self), 3))
+
+    def soonest(self) -> int:
+        return self[self.head]  # type: ignore[no-any-return]
+
+    def enter(self, expiry: int, id: int, cost: int) -> None:
+        if not self.used or self[-3] <= expiry:
+            self.fromlist([expiry, id, cost])
+        else:
+            place = self._place(bisect_right, expiry)
+            self[place:place] = array("q", [expiry, id, cost])
+        self.used += cost
+
+    def take(self, id: int, expiry: int | None) -> tuple[int, int] | None:
+        start = self.head if expiry is None else self._place(bisect_left, expiry)
+        end = len(self) if expiry is None else self._place(bisect_right, expiry)
+        for place in range(end - 3, start - 1, -3):
+            if self[place + 1] == id:
+                found, _, cost = self[place : place + 3]
+                del self[place : place + 3]
+                self.used -= cost
+                return found, cost
+        return None
+
+    def expiry(self, counter: Counter) -> int:
+        return self[-3] if self.used else 0
+
+    def _place(self, bisect: Callable[..., int], expiry: int) -> int:
+        return self.head + 3 * bisect(range(self.head, len(self), 3), expiry, key=self.__getitem__)
+
+
+def pack(count: Count) -> Packed:
+    if isinstance(count, Numbers):
+        return array("d", [count.stamp, count.current, count.previous]).tobytes()
+    assert isinstance(count, ArrayLog)
+    return bytes(count)
+
+
+def unpack(counter: Counter, packed: Packed = b"") -> Count:
+    if counter.kind in NUMBERS:
+        stamp, current, previous = array("d", packed) or (0, 0, 0)
+        return NUMBERS[counter.kind](int(stamp), current, int(previous))
+    log = ArrayLog("q", packed)
+    log.head, log.used = 0, log[2] if packed else 0
+    return log
