@@ -21,7 +21,7 @@ from ratelimit.core.rates import (
 )
 from ratelimit.core.steps import Steps, arun, run
 from ratelimit.core.store import NEVER
-from ratelimit.core.wrapping import F, to_the_end
+from ratelimit.core.wrapping import F, is_async, to_the_end
 from ratelimit.http.address import Proxies, spellings
 from ratelimit.http.headers import DESCRIPTIONS, HeaderStyle
 from ratelimit.http.rules import LimitSource, Rule, RuleOptions
@@ -55,8 +55,8 @@ class Limiter:
         _one_of("on_store_error", on_store_error, get_args(OnStoreError))
         _one_of("headers", headers, list(DESCRIPTIONS))
         for argument, value in (("clock", clock), ("on_decision", on_decision)):
-            if value is not None and not callable(value):
-                raise TypeError(f"{argument} must be a function, not {value!r}")
+            if value is not None and (not callable(value) or is_async(value)):
+                raise TypeError(f"{argument} must be a plain function, not {value!r}")
         open_stores = choose(store, prefix, timeout, with_fallback=on_store_error == "local")
 
         self.name = name

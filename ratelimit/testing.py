@@ -32,7 +32,8 @@ class FakeClock:
 class _NoStore(MemoryStore):
     def _decide(self, hit: Hit, now: int) -> list[int]:
         hit.id = 0  # Nothing is charged, so there is nothing to refund.
-        return [now, *(n for counter, _, _ in hit.checks for n in (counter.capacity, 0, 0))]
+        hit.admit_uncounted(now)
+        return hit.reply
 
 
 @contextmanager

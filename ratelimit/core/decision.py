@@ -148,5 +148,5 @@ def _seconds(microseconds: int) -> float:
 
 
 _no_checks = Hit((), 0, None)
-_no_checks.reply = [0]
+_no_checks.admit_uncounted(0)
 UNCHECKED = Decision(_no_checks, False)  # For a request that no rule applied to.

@@ -21,11 +21,12 @@ from ratelimit.core.counters import (
 from ratelimit.core.decision import Decision
 from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
 from ratelimit.core.events import DecisionEvent, by_policy, events_of
+from ratelimit.core.floods import Floods
 from ratelimit.core.forks import inherited, per_process
 from ratelimit.core.keys import subject_of
 from ratelimit.core.logs import Occasional
+from ratelimit.core.outage import Exhausted, decide_locally
 from ratelimit.core.rates import SECOND, Rate
-from ratelimit.core.refusals import Exhausted, Floods
 from ratelimit.core.steps import Steps, run, sleep
 from ratelimit.core.store import NEVER, Amendment, Hit, Store, hit_ids, real_time
 from ratelimit.core.wrapping import to_the_end
@@ -209,21 +210,10 @@ class Engine:
 
     def _decide_without_store(self, hit: Hit) -> Steps[None]:
         now = _instant(hit.now)
-        hit.reply = [now]
-        for counter, _, _ in hit.checks:
-            hit.reply += (counter.capacity, 0, 0)
         if self._on_store_error == "allow":
-            return
-        for index, check in enumerate(hit.checks):
-            if not check[0].shadow and (outcome := self._exhausted.outcome(check, now)):
-                hit.reply[3 * index + 1 : 3 * index + 4] = outcome
-        if any(hit.reply[2::3]):
-            return
-        for fallback in self._open()[1:]:
-            with suppress(StoreUnavailable):
-                hit.reply = yield from fallback.decide(hit)
-                hit.store = fallback
-                return
+            hit.admit_uncounted(now)
+        else:
+            yield from decide_locally(hit, self._exhausted, self._open()[1:], now)
 
     def _note_refusal(self, hit: Hit) -> Steps[None]:
         if hit.store is None:

@@ -50,6 +50,11 @@ class Hit:
         self.store: Store | None = None  # The one that decided, if any did.
         self.costs: dict[int, int] | None = None  # By check, where amended since.
 
+    def admit_uncounted(self, now: int) -> None:
+        self.reply = [now]
+        for counter, _, _ in self.checks:
+            self.reply += (counter.capacity, 0, 0)
+
     def outcome(self, index: int) -> list[int]:
         return self.reply[3 * index + 1 : 3 * index + 4]
 

@@ -171,11 +171,13 @@ def _checks(bound: BoundRule, visit: Visit) -> Steps[list[Check]]:
         limit = (yield from resolved(limit(visit.request()))) if callable(limit) else limit
         cost = (yield from resolved(cost(visit.request()))) if callable(cost) else cost
 
-    if len(parts) == 1:
+    if len(parts) == 1 and not isinstance(parts[0], tuple):
         return bound.checks(encode_key(parts[0]), check_cost(cost), limit)
-    flat = tuple(each for part in parts for each in (part if isinstance(part, tuple) else [part]))
-    checks = bound.checks(encode_key(flat), check_cost(cost), limit)
-    return checks + [(bound.policy.bans[0], encode_key(parts[i]), 0) for i in bound.client_parts]
+    # A client who is banned by hand is refused under any compound key that names them.
+    groups = [part if isinstance(part, tuple) else (part,) for part in parts]
+    clients = [each for index in bound.client_parts for each in groups[index]]
+    checks = bound.checks(encode_key(sum(groups, ())), check_cost(cost), limit)
+    return checks + [(bound.policy.bans[0], encode_key(client), 0) for client in clients]
 
 
 def _present(key: Any, visit: Visit) -> Key:

@@ -127,11 +127,11 @@ class BoundRule:
         self.needs_request = callable(limit) or callable(rule.cost)
         self.needs_request |= any(_is_users_function(part) for part in self.key_parts)
         self.needs_user = self.needs_request or by_user in self.key_parts
-        # The parts of a compound key that name a client, and so may be banned by themselves.
+        # The parts of the key that name a client.
         self.client_parts = [
             index
             for index, part in enumerate(self.key_parts)
-            if callable(part) and part is not by_route and not simple_key and not rule.shadow
+            if callable(part) and part is not by_route and not rule.shadow
         ]
 
     def checks(self, key: str, cost: int, limit: Limit | None) -> list[Check]:

@@ -93,9 +93,11 @@ def test_a_user_named_like_an_address_cannot_use_up_its_count(site):
     assert get().status_code == 200
 
 
-def test_a_key_function_can_build_on_ours(site):
+def test_a_key_function_can_build_on_ours(site, limiter):
     get = site("1/minute", key=lambda request: (by_ip(request), request.headers.get("x-user")))
     assert [get(headers={"x-user": user}).status_code for user in "aab"] == [200, 429, 200]
+    limiter.ban("203.0.113.7")
+    assert get(headers={"x-user": "c"}).status_code == 429
 
 
 def test_only_failed_logins_count(site):
