@@ -294,7 +294,8 @@ def test_interrupts_in_one_thread_never_disturb_another(redis_server):
         other = pool.submit(steady)
         try:
             for _ in range(300):
-                with suppress(Interrupt):
+                # Interrupted while it connects, the threading module may raise its own error.
+                with suppress(Interrupt, RuntimeError):
                     signal.setitimer(signal.ITIMER_REAL, chance.uniform(0.0001, 0.001))
                     for _ in range(100):
                         limiter.hit("ada")

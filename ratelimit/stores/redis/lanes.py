@@ -8,6 +8,7 @@ import asyncio
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from ratelimit.core.errors import StoreUnavailable
@@ -18,6 +19,8 @@ from ratelimit.stores.redis.scripts import Call
 MAX_LOAD = 4000  # On one trip: keys, and kilobytes of values.
 MIN_SHARE = 16  # Fewer calls than this are not worth a second trip.
 MAX_WAITING = 100_000
+LOOK_AGAIN = 0.05
+OVERDUE = 5  # The carrier keeps the deadline. This is for a user's client that has none.
 
 _PENDING = object()
 
@@ -84,17 +87,14 @@ class ThreadLane(Lane):
         call.result, call.waiter = _PENDING, batch  # Not None, which marks a caller who has left.
         try:
             with self._lock:
-                carrier = self._carrier
-                if must_wait := carrier is not None and carrier.waiter is not None:
+                if must_wait := self._is_carried():
                     call.waiter = threading.Lock()
                     call.waiter.acquire()
                     self._join(call)
                 else:
                     self._carrier = call
             if must_wait:
-                # The carrier keeps the deadline. This is for a user's client that has none.
-                if not call.waiter.acquire(timeout=max(0, call.deadline - time.monotonic()) + 5):
-                    raise TimeoutError("no reply in time")
+                self._wait(call)
                 if call.result is not _PENDING:
                     return call.result
                 with self._lock:
@@ -107,6 +107,23 @@ class ThreadLane(Lane):
             call.waiter = None
             if self._carrier is call or len(batch) > 1 or call.result is _PENDING:
                 self._leave(call, batch[1:])
+
+    def _is_carried(self) -> bool:
+        return self._carrier is not None and self._carrier.waiter is not None
+
+    def _wait(self, call: Call) -> None:
+        """Until it is answered or is to carry. An interrupted carrier may never say which."""
+        while not call.waiter.acquire(timeout=LOOK_AGAIN):
+            with self._lock:
+                if call.result is not _PENDING or self._carrier is call:
+                    return
+                if not self._is_carried():
+                    self._carrier = call
+                    with suppress(ValueError):
+                        self._waiting.remove(call)
+                    return
+            if time.monotonic() > call.deadline + OVERDUE:
+                raise TimeoutError("no reply in time")
 
     def _leave(self, call: Call, others: list[Call]) -> None:
         with self._lock:
