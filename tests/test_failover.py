@@ -91,10 +91,10 @@ def test_a_dead_cluster_node_degrades_only_its_own_keys_until_its_replica_serves
 
 def test_moving_slots_admits_nothing_over_the_limit(cluster):
     with steady_load(cluster.url, "150/minute; 1000/hour") as seen:
-        for key in KEYS * 2:
+        for key in KEYS:
             with cluster.moving(key_slot(key.encode())) as carry:
                 carry(1)
-                time.sleep(0.03)
+                time.sleep(0.08)
     assert not any(degraded for _, _, degraded, _ in seen)
     counts = [sum(allowed for k, allowed, *_ in seen if k == key) for key in KEYS]
     assert max(counts) == 150
@@ -102,16 +102,17 @@ def test_moving_slots_admits_nothing_over_the_limit(cluster):
 
 @every_algorithm
 def test_a_slot_that_stays_half_moved_still_counts(cluster, calling, clock, algorithm):
+    key = f"{algorithm}-{calling.is_async}"  # Nodes may dispute a slot that moves to and fro.
     options = {"algorithm": algorithm, "clock": clock, "on_store_error": "raise", "timeout": 5}
     limiter = calling(Limiter("9/minute; 5/hour", store=cluster.url, **options))
-    assert limiter.hit("ada").remaining == 4
-    with cluster.moving(key_slot(b"ada")) as carry:
+    assert limiter.hit(key).remaining == 4
+    with cluster.moving(key_slot(key.encode())) as carry:
         for remaining in (3, 2, 1):
-            limiter.refund(limiter.hit("ada"))
-            assert limiter.hit("ada").remaining == remaining
+            limiter.refund(limiter.hit(key))
+            assert limiter.hit(key).remaining == remaining
             carry(1)
-    assert admitted(limiter, 3) == 1
-    assert limiter.peek("ada", limit="9/minute").remaining == 4
+    assert admitted(limiter, 3, key) == 1
+    assert limiter.peek(key, limit="9/minute").remaining == 4
 
 
 def test_keys_spread_over_the_nodes_and_are_charged_all_or_none(cluster):

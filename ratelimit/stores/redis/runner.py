@@ -20,6 +20,9 @@ from ratelimit.stores.redis.node import Node
 from ratelimit.stores.redis.scripts import Call, Command
 from ratelimit.stores.redis.topology import Topology
 
+FREE_HOPS = 2  # A MOVED and an ASK, which even a call that is late may follow.
+MOVE_PAUSE = 0.002
+
 # A plain connection of redis-py 5 leaves these as text.
 _REDIRECTS: dict[str, type[Exception]] = {
     "MOVED": MovedError,
@@ -56,6 +59,7 @@ class Runner:
         topology = self.topology
         call.deadline = deadline or time.monotonic() + topology.timeout
         node = topology.locate(call.keys[0])
+        hops = 0
         while True:
             try:
                 if node is None:
@@ -71,7 +75,8 @@ class Runner:
                 reply = _REDIRECTS[code](rest)
             if isinstance(reply, TryAgainError) and not whole:
                 raise SlotMoving(str(reply)) from reply
-            node = yield from self._redirect(call, node, reply)
+            hops += 1
+            node = yield from self._redirect(call, node, reply, hops)
 
     def aside(self, where: str | Node, commands: Sequence[Command], wait: float = 0) -> Steps[Any]:
         """Send plain commands, which may block for `wait` seconds, to a node or a key's node.
@@ -122,7 +127,9 @@ class Runner:
             raise redis.ConnectionError("no node of the cluster serves the key's slot")
         return node
 
-    def _redirect(self, call: Call, node: Node | None, error: Exception) -> Steps[Node | None]:
+    def _redirect(
+        self, call: Call, node: Node | None, error: Exception, hops: int
+    ) -> Steps[Node | None]:
         """Where to send the call next. Raises if there is nowhere, or no time."""
         if not isinstance(error, FAILURES):
             raise error
@@ -130,7 +137,9 @@ class Runner:
         overdue = time.monotonic() - call.deadline
         call.asking = False
         if topology.can_move and node:
-            if isinstance(error, AskError) and overdue < topology.timeout:
+            if isinstance(error, AskError) and (hops <= FREE_HOPS or overdue < 0):
+                if hops > FREE_HOPS:  # The nodes disagree, and need a moment.
+                    yield sleep(MOVE_PAUSE)
                 host = error.host or node.name.rpartition(":")[0]
                 target = topology.node_at((host, int(error.port)))
                 if isinstance(error, MovedError):
@@ -139,7 +148,7 @@ class Runner:
                     call.asking = True
                 return target
             if isinstance(error, TryAgainError) and overdue < 0:
-                yield sleep(0.002)
+                yield sleep(MOVE_PAUSE)
                 return topology.locate(call.keys[0])
             if not isinstance(error, ResponseError) or "read only" in str(error).lower():
                 try:
