@@ -50,12 +50,13 @@ def injecting(
         signature = inspect.signature(function, eval_str=True)
     theirs = list(signature.parameters.values())
     name = f"ratelimit_door_{len(theirs)}"
-    # A stream is never awaited, so its dependency decides, and comes last to know the user.
-    # Otherwise ours comes before their first, to see it fail.
-    depends = Depends(_dependency(gate) if streams else _door_for(gate))
-    ours = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=depends)
     place = next((i for i, each in enumerate(theirs) if _is_dependency(each)), len(theirs))
-    place = len(theirs) if streams else place
+    dependency: Callable[..., Any] = _door
+    if streams:  # It is never awaited, so a dependency decides, and comes last to know the user.
+        dependency, place = _dependency(gate), len(theirs)
+    elif place < len(theirs):
+        dependency = _watchful_door(gate)  # Before their first dependency, to see it fail.
+    ours = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=Depends(dependency))
     later = [each.replace(kind=max(each.kind, ours.kind)) for each in theirs[place:]]
     parameters = sorted([*theirs[:place], ours, *later], key=lambda each: each.kind)
     return signature.replace(parameters=parameters), name
@@ -66,8 +67,12 @@ def _is_dependency(parameter: inspect.Parameter) -> bool:
     return any(isinstance(mark, params.Depends) for mark in marks)
 
 
-def _door_for(gate: Gate) -> Callable[..., AsyncIterator[StarletteDoor]]:
-    async def door_for(connection: HTTPConnection, response: Response) -> AsyncIterator[Any]:
+async def _door(connection: HTTPConnection, response: Response) -> StarletteDoor:
+    return StarletteDoor(connection, response)
+
+
+def _watchful_door(gate: Gate) -> Callable[..., AsyncIterator[StarletteDoor]]:
+    async def watchful_door(connection: HTTPConnection, response: Response) -> AsyncIterator[Any]:
         door = StarletteDoor(connection, response)
         try:
             yield door
@@ -85,7 +90,7 @@ def _door_for(gate: Gate) -> Callable[..., AsyncIterator[StarletteDoor]]:
             await arun(door.failed(error))
             raise
 
-    return door_for
+    return watchful_door
 
 
 def _dependency(gate: Gate) -> Callable[..., AsyncIterator[Decision]]:

@@ -47,7 +47,11 @@ class Exhausted:
         """Whether an admitted hit leaves someone out of allowance, or shows that they are not."""
         if 0 in hit.reply[1::3]:
             return True
-        return bool(self._newer or self._older) and any(self._spent_by(c[1]) for c in hit.checks)
+        if self._newer:
+            for _, key, _ in hit.checks:
+                if self._spent_by(key):
+                    return True
+        return False
 
     def note(self, hit: Hit, now: int) -> None:
         for index, (counter, key, _) in enumerate(hit.checks):

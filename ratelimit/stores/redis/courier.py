@@ -2,11 +2,12 @@
 
 import os
 import time
+from binascii import crc_hqx
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import redis
-from redis.crc import key_slot
 from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterException
 
 from ratelimit.core.steps import Steps, sleep
@@ -16,12 +17,19 @@ from ratelimit.stores.redis.wires import Unreachable, Wire
 FIRST_TRY = 2 / 3  # Of the timeout. The rest is kept for a second try on a new connection.
 MAX_PARCEL_KEYS = 200  # About 100 hits, which hold Redis for about 1 ms.
 
+SLOTS = 16384
+
 FAILURES = (redis.RedisError, RedisClusterException, OSError)
 LOST = (redis.ConnectionError, redis.TimeoutError, OSError)
 
 
 def slot_of(key: str) -> int:
-    return key_slot(key.encode())
+    """Each of our keys has a hash tag, which spares the general rule's searching."""
+    return crc_hqx(key[key.index("{") + 1 : key.index("}")].encode(), 0) % SLOTS
+
+
+def _chunks(calls: list[Call], size: int) -> list[list[Call]]:
+    return [calls[start : start + size] for start in range(0, len(calls), size)]
 
 
 class Courier:
@@ -66,21 +74,18 @@ class Courier:
 
     def _parcels(self, calls: Sequence[Call]) -> Sequence[Sequence[Call]]:
         """Calls that one run of a script can serve."""
-        parcels: list[list[Call]] = []
-        filling: dict[object, list[Call]] = {}
-        room: dict[object, int] = {}
+        groups: defaultdict[object, list[Call]] = defaultdict(list)
         for call in calls:
-            group: object = call.script
-            if not call.script.batches or call.asking:
-                group = call
+            if call.asking or not call.script.batches:
+                groups[call].append(call)
             elif self._by_slot:
-                group = call.script, slot_of(call.keys[0])
-            left = room.get(group, 0)
-            if left <= 0:
-                left, filling[group] = MAX_PARCEL_KEYS, []
-                parcels.append(filling[group])
-            filling[group].append(call)
-            room[group] = left - len(call.keys)
+                groups[call.script, slot_of(call.keys[0])].append(call)
+            else:
+                groups[call.script].append(call)
+        parcels: list[list[Call]] = []
+        for group in groups.values():
+            size = max(1, MAX_PARCEL_KEYS // len(group[0].keys))
+            parcels += [group] if len(group) <= size else _chunks(group, size)
         return parcels
 
     def _command(self, parcel: Sequence[Call], place: int) -> Command:

@@ -8,6 +8,7 @@ import asyncio
 import threading
 import time
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -40,11 +41,13 @@ class Lane:
         """Take half of the callers in play, so that Redis and this process work at once."""
         room = max(MIN_SHARE, (len(self._waiting) + self._last_batch + 1) // 2)
         load = 0
-        while self._waiting and len(batch) < room and load < MAX_LOAD:
+        for _ in range(min(len(self._waiting), room - len(batch))):
             batch.append(call := self._waiting.popleft())
             load += len(call.keys)
             if not call.script.batches:
                 load += sum(len(value) for value in call.args if type(value) is bytes) // 1024
+            if load >= MAX_LOAD:
+                break
         self._last_batch = len(batch)
         return batch
 
@@ -154,11 +157,14 @@ class LoopLane(Lane):
         if not self._busy:
             self._courier.wire.close()
 
-    async def send(self, call: Call) -> Any:
-        if self._busy:
-            call.waiter = self._loop.create_future()
-            self._join(call)
-            return await call.waiter
+    def send(self, call: Call) -> Awaitable[Any]:
+        if not self._busy:
+            return self._send_alone(call)
+        call.waiter = answer = self._loop.create_future()
+        self._join(call)
+        return answer
+
+    async def _send_alone(self, call: Call) -> Any:
         self._busy, self._last_batch = True, 1
         try:
             if failure := await arun(self._trip([call])):

@@ -44,13 +44,17 @@ class RedisStore:
         return self._run(self._hit_call(hit))
 
     def _hit_call(self, hit: Hit) -> Call:
-        keys: list[str] = []
-        args = [str(len(hit.checks)), *moment(hit.now), f"{hit.id:x}" if hit.id else ""]
-        once = False
+        keys, once, name = [], False, self.layout.key
+        when, trusted = moment(hit.now)
+        args = [str(len(hit.checks)), when, trusted, f"{hit.id:x}" if hit.id else ""]
         for counter, key, cost in hit.checks:
-            keys.append(self.layout.key(key, counter.id))
-            args += counter.spec, counter.scope(key) if counter.kind == BAN else str(cost)
-            once = once or counter.kind in CONSTANT_MEMORY
+            keys.append(name(key, counter.id))
+            args.append(counter.spec)
+            if counter.kind == BAN:
+                args.append(counter.scope(key))
+            else:
+                args.append(str(cost))
+                once = once or counter.kind in CONSTANT_MEMORY
         return Call(self._hit_script, keys, args, once)
 
     def _decide_on_cluster(self, hit: Hit) -> Steps[list[int]]:
@@ -59,13 +63,14 @@ class RedisStore:
         def decide(part: Hit) -> Steps[list[int]]:
             return self._run_splittable(self._hit_call(part), deadline)
 
-        subjects = [subject_of(key) for _, key, _ in hit.checks]
+        keys = {check[1] for check in hit.checks}
         try:
-            if len(set(subjects)) == 1:
-                return (yield from decide(hit))
+            if len(keys) == 1:
+                return (yield from self._run(self._hit_call(hit), deadline, whole=False))
+            subjects = [subject_of(key) for _, key, _ in hit.checks]
             return (yield from decide_in_parts(hit, subjects, decide, self.amend))
         except SlotMoving:
-            return (yield from decide_in_parts(hit, range(len(subjects)), decide, self.amend))
+            return (yield from decide_in_parts(hit, range(len(hit.checks)), decide, self.amend))
 
     def amend(self, hit: Hit, amendments: Sequence[Amendment], now: int | None) -> Steps[None]:
         for part in self._parts(amendments):

@@ -16,12 +16,11 @@ from redis.sentinel import MasterNotFoundError, Sentinel
 
 from ratelimit.core.steps import in_thread
 from ratelimit.stores.redis.client_wire import ClientWire, is_async
-from ratelimit.stores.redis.courier import FIRST_TRY, Courier, slot_of
+from ratelimit.stores.redis.courier import FIRST_TRY, SLOTS, Courier, slot_of
 from ratelimit.stores.redis.node import Node
 from ratelimit.stores.redis.url import Address, RedisUrl, read_url
 from ratelimit.stores.redis.wires import AsyncHeldWire, HeldWire, Wire
 
-SLOTS = 16384
 SENTINEL_INTERVAL = 0.5
 
 # Leave out the round trips in which redis-py introduces itself.
