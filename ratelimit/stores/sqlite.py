@@ -18,7 +18,7 @@ from ratelimit.core.keys import subject_of
 from ratelimit.core.logs import Occasional
 from ratelimit.core.rates import Rate
 from ratelimit.core.steps import Steps, sleep
-from ratelimit.core.store import Usage, real_time
+from ratelimit.core.store import FOREVER, Usage, real_time
 from ratelimit.stores.algorithms import NUMBERS, Count, Numbers, standing
 from ratelimit.stores.embedded import EmbeddedStore, time_left
 from ratelimit.stores.sqlite_table import BANS, COUNT, SCHEMA, SqlLog
@@ -122,8 +122,8 @@ class SQLiteStore(EmbeddedStore):
         """Remove what has expired among the next few counts, going round the table."""
         heads = self._db.execute(
             "SELECT key, counter, ends FROM ratelimit_v1 WHERE prefix = ?"
-            " AND (key, counter) > (?, ?) ORDER BY key, counter, expiry LIMIT ?",
-            (self._prefix, *self._swept_to, SWEEP),
+            " AND (key, counter, expiry) > (?, ?, ?) ORDER BY key, counter, expiry LIMIT ?",
+            (self._prefix, *self._swept_to, FOREVER, SWEEP),
         ).fetchall()
         expired = [
             (self._prefix, *head[:2]) for head in heads if head[2] is not None and head[2] <= now

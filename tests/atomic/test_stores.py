@@ -120,7 +120,7 @@ def test_a_waiter_follows_its_slot_to_another_node(cluster):
     queue.put(b"first")
     held = queue.get(0)
     consumer = in_thread(queue.get)
-    slot = slot_of("mail")
+    slot = slot_of("{mail}")
     eventually(lambda: cluster.owner(slot).client.info("clients")["blocked_clients"])
     with cluster.moving(slot):
         pass

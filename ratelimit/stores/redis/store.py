@@ -66,7 +66,8 @@ class RedisStore:
         keys = {check[1] for check in hit.checks}
         try:
             if len(keys) == 1:
-                return (yield from self._run(self._hit_call(hit), deadline, whole=False))
+                reply: list[int] = yield from self._run(self._hit_call(hit), deadline, whole=False)
+                return reply
             subjects = [subject_of(key) for _, key, _ in hit.checks]
             return (yield from decide_in_parts(hit, subjects, decide, self.amend))
         except SlotMoving:
