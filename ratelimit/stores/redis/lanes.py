@@ -1,14 +1,14 @@
 """A lane is one connection. Calls that arrive while it is busy leave together on its next trip.
 
 There is no timer, and a lone call waits for nothing. Threads share one lane per node, and each
-event loop has its own. They differ only in how a caller waits its turn.
+event loop has its own pair. They differ only in how a caller waits its turn.
 """
 
 import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ from ratelimit.stores.redis.courier import FAILURES, Courier
 from ratelimit.stores.redis.scripts import Call
 
 MAX_LOAD = 4000  # On one trip: keys, and kilobytes of values.
-MIN_SHARE = 16  # Fewer calls than this are not worth a second trip.
+CROWD = 16
 MAX_WAITING = 100_000
 LOOK_AGAIN = 0.05
 OVERDUE = 5  # The carrier keeps the deadline. This is for a user's client that has none.
@@ -29,26 +29,20 @@ _PENDING = object()
 class Lane:
     def __init__(self, courier: Courier) -> None:
         self._courier = courier
-        self._waiting: deque[Call] = deque()
-        self._last_batch = 0
+        self.waiting: deque[Call] = deque()
 
     def _join(self, call: Call) -> None:
-        if len(self._waiting) >= MAX_WAITING:
+        if len(self.waiting) >= MAX_WAITING:
             raise StoreUnavailable(f"{MAX_WAITING:,} calls are already waiting for Redis")
-        self._waiting.append(call)
+        self.waiting.append(call)
 
     def _board(self, batch: list[Call]) -> list[Call]:
-        """Take half of the callers in play, so that Redis and this process work at once."""
-        room = max(MIN_SHARE, (len(self._waiting) + self._last_batch + 1) // 2)
         load = 0
-        for _ in range(min(len(self._waiting), room - len(batch))):
-            batch.append(call := self._waiting.popleft())
+        while self.waiting and load < MAX_LOAD:
+            batch.append(call := self.waiting.popleft())
             load += len(call.keys)
             if not call.script.batches:
                 load += sum(len(value) for value in call.args if type(value) is bytes) // 1024
-            if load >= MAX_LOAD:
-                break
-        self._last_batch = len(batch)
         return batch
 
     def _trip(self, batch: list[Call]) -> Steps[Exception | None]:
@@ -62,8 +56,8 @@ class Lane:
         return None
 
     def _abandon(self, error: Exception) -> list[Call]:
-        calls = list(self._waiting)
-        self._waiting.clear()
+        calls = list(self.waiting)
+        self.waiting.clear()
         for call in calls:
             call.result = error
         return calls
@@ -123,7 +117,7 @@ class ThreadLane(Lane):
                 if not self._is_carried():
                     self._carrier = call
                     with suppress(ValueError):
-                        self._waiting.remove(call)
+                        self.waiting.remove(call)
                     return
             if time.monotonic() > call.deadline + OVERDUE:
                 raise TimeoutError("no reply in time")
@@ -132,13 +126,13 @@ class ThreadLane(Lane):
         with self._lock:
             for other in reversed(others):
                 if other.result is _PENDING:  # The trip was interrupted.
-                    self._waiting.appendleft(other)
+                    self.waiting.appendleft(other)
                 elif waiter := other.waiter:
                     waiter.release()
             if self._carrier is call:
                 self._carrier = None
-            while self._carrier is None and self._waiting:
-                following = self._waiting.popleft()
+            while self._carrier is None and self.waiting:
+                following = self.waiting.popleft()
                 if waiter := following.waiter:
                     self._carrier = following
                     waiter.release()
@@ -165,7 +159,7 @@ class LoopLane(Lane):
         return answer
 
     async def _send_alone(self, call: Call) -> Any:
-        self._busy, self._last_batch = True, 1
+        self._busy = True
         try:
             if failure := await arun(self._trip([call])):
                 self._wake(self._abandon(failure))
@@ -175,21 +169,21 @@ class LoopLane(Lane):
 
     def _carry_on(self, ended: object = None) -> None:
         """Also after a task that was cancelled, perhaps before it had begun."""
-        self._waiting.extendleft(reversed(self._batch))
+        self.waiting.extendleft(reversed(self._batch))
         self._batch = []
-        while self._waiting and self._waiting[0].waiter.done():
-            self._waiting.popleft()
-        self._busy = bool(self._waiting)
+        while self.waiting and self.waiting[0].waiter.done():
+            self.waiting.popleft()
+        self._busy = bool(self.waiting)
         if self._busy and not self._loop.is_closed():
             detach(self._drain()).add_done_callback(self._carry_on)
 
     def _drain(self) -> Steps[None]:
-        while self._waiting:
+        while self.waiting:
             self._batch = batch = [call for call in self._board([]) if not call.waiter.done()]
             try:
                 failure = (yield from self._trip(batch)) if batch else None
             except Exception as error:  # No caller is here to meet it, so all of them do.
-                self._waiting.extend(batch)
+                self.waiting.extend(batch)
                 failure = error
             self._batch = []
             self._wake(batch + self._abandon(failure) if failure else batch)
@@ -198,3 +192,19 @@ class LoopLane(Lane):
         for call in calls:
             if not call.waiter.done():
                 call.waiter.set_result(call.result)
+
+
+class LoopLanes:
+    """When one lane is crowded, calls take the other, so Redis and this process work at once."""
+
+    def __init__(self, couriers: Iterable[Courier], loop: asyncio.AbstractEventLoop) -> None:
+        self._current, self._other = (LoopLane(courier, loop) for courier in couriers)
+
+    def send(self, call: Call) -> Awaitable[Any]:
+        if len(self._current.waiting) >= CROWD:
+            self._current, self._other = self._other, self._current
+        return self._current.send(call)
+
+    def close(self) -> None:
+        self._current.close()
+        self._other.close()

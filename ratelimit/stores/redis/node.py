@@ -7,7 +7,7 @@ from typing import Any
 from ratelimit.core.steps import Steps, blocking_await
 from ratelimit.stores.redis.client_wire import ASYNC_ONLY
 from ratelimit.stores.redis.courier import Courier
-from ratelimit.stores.redis.lanes import LoopLane, ThreadLane
+from ratelimit.stores.redis.lanes import LoopLanes, ThreadLane
 from ratelimit.stores.redis.scripts import Call, Command, texts
 from ratelimit.stores.redis.wires import Wire
 
@@ -28,7 +28,7 @@ class Node:
         self._open_wire = open_wire
         self._hire = hire
         self._threads = ThreadLane(hire(open_wire(False)))
-        self._loops: dict[asyncio.AbstractEventLoop, LoopLane] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, LoopLanes] = {}
         self._spares: dict[Loop, list[Wire]] = {}
         self.send = self._send_through_loop if needs_loop else self._threads.send
 
@@ -47,7 +47,8 @@ class Node:
         lane = self._loops.get(loop)
         if lane is None:
             self._forget_closed_loops()
-            lane = self._loops[loop] = LoopLane(self._hire(self._open_wire(True)), loop)
+            couriers = [self._hire(self._open_wire(True)) for _ in range(2)]
+            lane = self._loops[loop] = LoopLanes(couriers, loop)
         return lane.send(call)
 
     def aside(self, commands: Sequence[Command], patience: float) -> Steps[list[Any]]:
