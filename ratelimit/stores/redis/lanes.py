@@ -73,6 +73,7 @@ class ThreadLane(Lane):
         super().__init__(courier)
         self._lock = threading.Lock()
         self._carrier: Call | None = None
+        self._answered: deque[tuple[Call, Any]] = deque()
 
     def close(self) -> None:
         with self._lock:
@@ -93,6 +94,7 @@ class ThreadLane(Lane):
             if must_wait:
                 self._wait(call)
                 if call.result is not _PENDING:
+                    self._wake_next()
                     return call.result
                 with self._lock:
                     self._board(batch)
@@ -104,6 +106,15 @@ class ThreadLane(Lane):
             call.waiter = None
             if self._carrier is call or len(batch) > 1 or call.result is _PENDING:
                 self._leave(call, batch[1:])
+
+    def _wake_next(self) -> None:
+        """Each wakes the next. Woken all at once, they would only queue for the interpreter."""
+        with suppress(IndexError):
+            while self._answered:
+                call, waiter = self._answered.popleft()
+                if call.waiter is waiter:
+                    waiter.release()
+                    return
 
     def _is_carried(self) -> bool:
         return self._carrier is not None and self._carrier.waiter is not None
@@ -128,7 +139,8 @@ class ThreadLane(Lane):
                 if other.result is _PENDING:  # The trip was interrupted.
                     self.waiting.appendleft(other)
                 elif waiter := other.waiter:
-                    waiter.release()
+                    self._answered.appendleft((other, waiter))
+            self._wake_next()
             if self._carrier is call:
                 self._carrier = None
             while self._carrier is None and self.waiting:
