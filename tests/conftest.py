@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import gzip
 import os
 import re
@@ -23,6 +24,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ACCESS_LOG = servers.ROOT.parent / "shared" / "data" / "access.log.gz"
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = collections.Counter(r.longrepr[2] for r in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.items():
+        terminalreporter.line(f"{count} tests: {reason}", yellow=True)
 
 
 def need(program, package):
