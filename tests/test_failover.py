@@ -131,9 +131,9 @@ def test_keys_spread_over_the_nodes_and_are_charged_all_or_none(cluster):
         assert [r.status_code for r in runner.run(rush(addresses))].count(200) == 28
     logs = [(n, key) for n in cluster.primaries for key in n.client.keys("*198.51.100*")]
     assert sum(node.client.zcard(key) for node, key in logs) == 28
-    for key in KEYS:
-        limiter.hit(key, limit="1/hour")
-    assert all(node.client.keys("*user-*") for node in cluster.primaries)
+    for n in range(30):
+        limiter.hit(f"spread-{n}", limit="1/hour")
+    assert all(node.client.keys("*spread-*") for node in cluster.primaries)
 
 
 def test_each_node_reloads_its_own_scripts(cluster):
