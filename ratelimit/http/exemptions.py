@@ -49,7 +49,7 @@ class Exemptions:
                 )
         return False
 
-    def name(self, view: object) -> bool:
+    def cover_view(self, view: object) -> bool:
         return _bare(view) in map(_bare, self.functions)
 
     def _sort(self, visit: Visit) -> tuple[list[object], list[Callable[..., Any]]]:

@@ -135,7 +135,7 @@ class Gate:
 
     def may_refuse(self, method: str, template: str, view: object) -> bool:
         live = any(not bound.rule.shadow for bound in self._rules_for(method, template, ""))
-        return live and not self._exemptions.name(view)
+        return live and not self._exemptions.cover_view(view)
 
     def _rules_for(self, method: str, path: str, root: str) -> list[BoundRule]:
         """A pattern may name the path with or without the place where the app is mounted."""

@@ -23,9 +23,13 @@ FAILURES = (redis.RedisError, RedisClusterException, OSError)
 LOST = (redis.ConnectionError, redis.TimeoutError, OSError)
 
 
+def tag_of(key: str) -> str:
+    """The text in braces that each of our keys has, and by which a cluster places it."""
+    return key[key.index("{") + 1 : key.index("}")]
+
+
 def slot_of(key: str) -> int:
-    """Each of our keys has a hash tag, which spares the general rule's searching."""
-    return crc_hqx(key[key.index("{") + 1 : key.index("}")].encode(), 0) % SLOTS
+    return crc_hqx(tag_of(key).encode(), 0) % SLOTS
 
 
 def _chunks(calls: list[Call], size: int) -> list[list[Call]]:
@@ -102,7 +106,7 @@ class Courier:
                 batch = self._batches + 1
         if batch:
             self._batches += 1
-            tag = keys[0][keys[0].index("{") : keys[0].index("}") + 1] if self._by_slot else ""
+            tag = "{" + tag_of(keys[0]) + "}" if self._by_slot else ""
             keys.append(f"{self._prefix}:v1:sent:{tag}{self._name}:{place}")
         return "EVALSHA", first.script.sha, str(len(keys)), *keys, str(batch or ""), *args
 

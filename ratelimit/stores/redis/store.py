@@ -12,6 +12,7 @@ from ratelimit.core.logs import Occasional
 from ratelimit.core.steps import Steps, sleep
 from ratelimit.core.store import Amendment, Hit, Usage, hit_ids
 from ratelimit.stores.redis.breaker import Breaker
+from ratelimit.stores.redis.courier import tag_of
 from ratelimit.stores.redis.inventory import find, survey
 from ratelimit.stores.redis.layout import AGAIN, Layout, moment
 from ratelimit.stores.redis.runner import NodeDown, Runner, SlotMoving
@@ -151,6 +152,5 @@ class RedisStore:
 
     def _probe(self, near: str) -> Steps[None]:
         """A real write in the same slot, since a full or read-only Redis still answers PING."""
-        subject = near[near.index("{") + 1 : near.index("}")]
-        hit = Hit([(_PROBE, subject, 1)], next(hit_ids.numbers), None)
+        hit = Hit([(_PROBE, tag_of(near), 1)], next(hit_ids.numbers), None)
         yield from self.runner.run(self._hit_call(hit))
