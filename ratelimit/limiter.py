@@ -19,8 +19,8 @@ from ratelimit.core.rates import (
     parse_duration,
     whole_number,
 )
-from ratelimit.core.steps import Steps, arun, run
-from ratelimit.core.store import NEVER
+from ratelimit.core.steps import Steps, arun, perform, run
+from ratelimit.core.store import NEVER, Hit, hit_ids
 from ratelimit.core.wrapping import F, is_async, to_the_end
 from ratelimit.http.address import Proxies, spellings
 from ratelimit.http.headers import DESCRIPTIONS, HeaderStyle
@@ -73,17 +73,25 @@ class Limiter:
 
     def hit(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """Admit and charge, or refuse and charge nothing."""
-        return run(self.engine.decide(self._checks(key, cost, limit)))
+        hit = Hit(self._checks(key, cost, limit), next(hit_ids.numbers))
+        perform(self.engine.decide(hit))
+        return Decision(hit)
 
     async def ahit(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
-        return await arun(self.engine.decide(self._checks(key, cost, limit)))
+        hit = Hit(self._checks(key, cost, limit), next(hit_ids.numbers))
+        await arun(self.engine.decide(hit))
+        return Decision(hit)
 
     def peek(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """Whether a hit would be admitted, and what remains now. Charges nothing."""
-        return run(self.engine.decide(self._checks(key, cost, limit), charge=False))
+        hit = Hit(self._checks(key, cost, limit))
+        perform(self.engine.decide(hit))
+        return Decision(hit)
 
     async def apeek(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
-        return await arun(self.engine.decide(self._checks(key, cost, limit), charge=False))
+        hit = Hit(self._checks(key, cost, limit))
+        await arun(self.engine.decide(hit))
+        return Decision(hit)
 
     def wait(
         self, key: Key, cost: int = 1, timeout: float | None = None, limit: Limit | None = None

@@ -17,7 +17,7 @@ import redis.asyncio
 
 from ratelimit import Limiter
 from ratelimit.core.store import real_time
-from ratelimit.stores.redis import layout
+from ratelimit.stores.redis import scripts
 from tests.support.proxy import LossyProxy
 from tests.support.servers import eventually
 from tests.test_counting import admitted, every_algorithm
@@ -124,9 +124,9 @@ def test_the_limit_holds_between_hosts_whose_clocks_differ(redis_server, monkeyp
     limiter = strict("10/3 seconds", redis_server.url)
     for first, second in [(skewed, real_time), (real_time, skewed)]:
         limiter.reset("ada")
-        monkeypatch.setattr(layout, "real_time", first)
+        monkeypatch.setattr(scripts, "real_time", first)
         assert admitted(limiter, 10) == 10
-        monkeypatch.setattr(layout, "real_time", second)
+        monkeypatch.setattr(scripts, "real_time", second)
         assert 0 < limiter.hit("ada").retry_after <= 3.002
 
 

@@ -13,9 +13,9 @@ from ratelimit.cli.terminal import counted
 from ratelimit.core.counters import BAN
 from ratelimit.core.errors import StoreUnavailable
 from ratelimit.core.steps import run
-from ratelimit.stores.redis.courier import SLOTS
 from ratelimit.stores.redis.node import Node
 from ratelimit.stores.redis.scripts import Value
+from ratelimit.stores.redis.slots import SLOTS
 from ratelimit.stores.redis.store import RedisStore
 
 OLDEST_VERSION = (6, 2)

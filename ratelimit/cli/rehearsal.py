@@ -34,9 +34,10 @@ def _operations(store: SharedStore, subject: str) -> Steps[None]:
     counters = [each for name in KINDS for each in Policy("doctor", name).counters("9/second")]
     checks = [(counter, subject, 1) for counter in counters]
     ids = [CountId(subject, each.kind, each.window, each.name) for each in counters]
-    began, *_ = yield from store.decide(Hit(checks, next(hit_ids.numbers), None))
+    first = Hit(checks, next(hit_ids.numbers))
+    yield from store.decide(first)
     # A hit that finds an expired one takes other commands, which an ACL may lack.
-    yield from store.decide(Hit(checks, next(hit_ids.numbers), began + SECOND))
+    yield from store.decide(Hit(checks, next(hit_ids.numbers), first.reply[0] + SECOND))
     yield from store.ban(subject, MANUAL, SECOND, None)
     yield from store.survey(ids, None)
     yield from store.unban(subject, manual=True)

@@ -75,6 +75,8 @@ class Counter:
         # The scripts read this text: see lua/lib/counts.lua.
         group = policy.name if policy.shadow else ""
         self.spec = f"{kind} {self.amount} {self.capacity} {self.window} {group}"
+        if kind == BAN and not group:
+            self.spec = ""  # Every hit has one of these, and the script need not read it.
 
     def scope(self, key: str) -> str:
         """Which of a subject's bans this looks at. One earned by `42` is not one for `"42"`."""

@@ -24,16 +24,12 @@ class Decision:
     `retry_after` 0 and `reset_after` 40.
     """
 
-    __slots__ = ("_all_fit", "_degraded", "_hit", "_indexes", "_tightest")
+    __slots__ = ("_hit", "_indexes", "_tightest")
 
-    def __init__(
-        self, hit: Hit, degraded: bool, indexes: list[int] | None = None, all_fit: bool = False
-    ) -> None:
+    def __init__(self, hit: Hit, indexes: list[int] | None = None) -> None:
         """Covers the hit's live checks, or just those at `indexes`."""
         self._hit = hit
-        self._degraded = degraded
         self._indexes = indexes
-        self._all_fit = all_fit  # Most callers ask no more than this.
         self._tightest: Tightest | None = None
 
     def _shown(self) -> Tightest:
@@ -42,7 +38,7 @@ class Decision:
         return self._tightest
 
     def __bool__(self) -> bool:
-        return self._all_fit or not self._shown()[2]
+        return not self._hit.refused or not self._shown()[2]
 
     @property
     def allowed(self) -> bool:
@@ -71,7 +67,7 @@ class Decision:
     @property
     def degraded(self) -> bool:
         """True if the store did not decide this one, and `on_store_error` did."""
-        return self._degraded
+        return self._hit.degraded
 
     @property
     def banned(self) -> bool:
@@ -106,31 +102,29 @@ class Decision:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as a task queue makes of an exception, keeps the answer and not the receipt."""
-        hit = Hit(self._hit.checks, 0, None)
-        hit.reply = self._hit.reply
-        return Decision, (hit, self._degraded, self._indexes)
+        hit = Hit(self._hit.checks)
+        hit.answer(self._hit.reply)
+        hit.degraded = self.degraded
+        return Decision, (hit, self._indexes)
 
 
 def _tightest(hit: Hit, indexes: list[int] | None) -> Tightest:
     """Of those that refuse, the one with the longest wait. Otherwise, the one with least left."""
-    checks, reply = hit.checks, hit.reply
     shown: Counter | None = None
     remaining, retry, reset, banned = UNLIMITED, 0, 0, 0
-    for index in range(len(checks)) if indexes is None else indexes:
-        counter = checks[index][0]
-        if counter.shadow and indexes is None:
+    for index in range(len(hit.checks)) if indexes is None else indexes:
+        counter = hit.checks[index][0]
+        if (counter.kind == BAN and not hit.refused) or (counter.shadow and indexes is None):
             continue
-        wait = reply[3 * index + 2]
-        if wait == NEVER:
-            wait = FOREVER
-        if counter.kind == BAN:
-            banned = wait if wait > banned else banned
-            continue
-        left, more = reply[3 * index + 1], reply[3 * index + 3]
+        left, wait, more = hit.reply[3 * index + 1 : 3 * index + 4]
         if wait:
+            wait = FOREVER if wait == NEVER else wait
+            if counter.kind == BAN:
+                banned = max(banned, wait)
+                continue
             wait = min(wait, SLOT_RETRY) if counter.kind == SLOTS else wait
             tighter, more = wait > retry, more if wait == FOREVER else wait
-        elif retry:
+        elif retry or counter.kind == BAN:
             tighter = False
         elif shown and (shown.kind == SLOTS) != (counter.kind == SLOTS):
             tighter = shown.kind == SLOTS  # A rate tells a client more than free slots do.
@@ -147,6 +141,6 @@ def _seconds(microseconds: int) -> float:
     return math.inf if microseconds == FOREVER else microseconds / SECOND
 
 
-_no_checks = Hit((), 0, None)
+_no_checks = Hit(())
 _no_checks.admit_uncounted(0)
-UNCHECKED = Decision(_no_checks, False)  # For a request that no rule applied to.
+UNCHECKED = Decision(_no_checks)  # For a request that no rule applied to.

@@ -93,52 +93,53 @@ class Engine:
             raise ValueError(f"clock must return seconds since the epoch, not {seconds!r}")
         return round(seconds * SECOND)
 
-    def decide(self, checks: Sequence[Check], charge: bool = True) -> Steps[Decision]:
+    def decide(self, hit: Hit) -> Steps[None]:
+        """Give the hit its answer: from the flood table, the store or the outage policy."""
         store = (self._opened or self._open())[0]
-        hit = Hit(checks, next(hit_ids.numbers) if charge else 0, self.now())
-        started = time.perf_counter() if self._on_decision else None
-        degraded = all_fit = False
-        if self._floods.table and charge and (reply := self._floods.repeat(hit)):
-            hit.reply, started = reply, None
+        if self.clock:
+            hit.now = self.now()
+        started = self._on_decision and time.perf_counter()
+        if self._floods.table and self._floods.repeat(hit):
+            started = None
         else:
             try:
-                hit.reply = yield from store.decide(hit)
+                yield from store.decide(hit)
                 hit.store = store
             except StoreUnavailable as error:
                 self._absorb(error)
                 yield from self._decide_without_store(hit)
-                degraded, started = True, None
+                started = None
             except asyncio.CancelledError:
-                if slots := [Amendment(c, key, 1, 0) for c, key, _ in checks if c.kind == SLOTS]:
+                if slots := [Amendment(c, k, 1, 0) for c, k, _ in hit.checks if c.kind == SLOTS]:
                     yield run, to_the_end, self._free_unheard(hit, slots)
                 raise
-            all_fit = not any(hit.reply[2::3])
-            if not all_fit:
+            if hit.refused:
                 yield from self._note_refusal(hit)
-            elif store.shared and not degraded and self._exhausted.concerns(hit):
+            elif store.shared and hit.store is store and self._exhausted.concerns(hit):
                 self._exhausted.note(hit, _instant(hit.now))
-        decision = Decision(hit, degraded, None, all_fit)
-        if self._on_decision and charge:
-            self._report(self._on_decision, decision, started)
-        return decision
+        if self._on_decision and hit.id:
+            self._report(self._on_decision, Decision(hit), started)
 
     def wait(self, checks: Sequence[Check], timeout: float | None) -> Steps[Decision]:
         if timeout is not None and not timeout >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}")
         clock = self.clock or time.monotonic
         deadline = float("inf") if timeout is None else clock() + timeout
-        while not (decision := (yield from self.decide(checks))):
+        while True:
+            hit = Hit(checks, next(hit_ids.numbers))
+            yield from self.decide(hit)
+            if decision := Decision(hit):
+                return decision
             pause = decision.retry_after
             counter = decision._shown()[0]
             if counter and counter.kind == SLOTS and not decision.banned:
                 pause = SLOT_POLL
             if pause == float("inf") or clock() + pause > deadline:
-                break
+                return decision
             if advance := getattr(clock, "advance", None):  # A fake clock: time passes at once.
                 advance(pause)
                 pause = 0
             yield sleep(pause)
-        return decision
 
     def amend(self, hit: Hit, indexes: Iterable[int], cost: int, *, final: bool) -> Steps[None]:
         """Set what the hit cost those checks. After a `final` change they ignore later ones."""
@@ -209,7 +210,7 @@ class Engine:
             raise error
 
     def _decide_without_store(self, hit: Hit) -> Steps[None]:
-        now = _instant(hit.now)
+        now, hit.degraded = _instant(hit.now), True
         if self._on_store_error == "allow":
             hit.admit_uncounted(now)
         else:

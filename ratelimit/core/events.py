@@ -35,7 +35,7 @@ def by_policy(hit: Hit) -> dict[Policy, list[int]]:
 def events_of(whole: Decision, latency: float | None, down: bool) -> Iterator[DecisionEvent]:
     hit = whole._hit
     for policy, indexes in by_policy(hit).items():
-        decision = Decision(hit, whole.degraded, indexes)
+        decision = Decision(hit, indexes)
         outcome: Outcome = "allowed"
         if not decision:
             outcome = "banned" if decision.banned else "refused"

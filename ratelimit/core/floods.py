@@ -12,10 +12,12 @@ MAX_FLOODS = 10_000
 
 
 class _Flood:
-    __slots__ = ("asked", "asking", "now", "reply", "streak", "wait")
+    __slots__ = ("asked", "asking", "now", "reply", "running", "streak", "wait")
 
     def __init__(self, hit: Hit, wait: int, asked: float, streak: int) -> None:
         self.reply = hit.reply
+        # Where the reply holds a wait that is running out.
+        self.running = [i for i, value in enumerate(hit.reply) if i and i % 3 != 1 and value > 0]
         self.now = hit.now
         self.wait = wait
         self.asked = asked
@@ -30,24 +32,24 @@ class Floods:
         self.table: dict[tuple[Check, ...], _Flood] = {}
         self._lapsed = 0.0
 
-    def repeat(self, hit: Hit) -> list[int] | None:
+    def repeat(self, hit: Hit) -> bool:
+        """Answer the hit, if it is part of a flood."""
         flood = self.table.get(tuple(hit.checks))
-        if flood is None or flood.streak < FLOOD_STREAK or flood.asked <= self._lapsed:
-            return None
+        if not (flood and hit.id) or flood.streak < FLOOD_STREAK or flood.asked <= self._lapsed:
+            return False
         age = time.monotonic() - flood.asked
         if age >= ASK_AGAIN and (age >= HOLD or not flood.asking):
             flood.asking = True
-            return None
+            return False
         passed = int(age * 1e6) if hit.now is None or flood.now is None else hit.now - flood.now
         if not 0 <= passed < flood.wait:
-            return None
+            return False
         reply = flood.reply.copy()
         reply[0] += passed
-        for place in range(2, len(reply), 3):
-            if reply[place] > 0:
-                reply[place] = max(0, reply[place] - passed)
-            reply[place + 1] = max(0, reply[place + 1] - passed)
-        return reply
+        for place in flood.running:
+            reply[place] = reply[place] - passed if reply[place] > passed else 0
+        hit.reply, hit.refused = reply, True
+        return True
 
     def note(self, hit: Hit) -> None:
         """Take in the store's answer to a hit."""

@@ -20,11 +20,12 @@ def decide_locally(
     for index, check in enumerate(hit.checks):
         if not check[0].shadow and (outcome := exhausted.outcome(check, now)):
             hit.reply[3 * index + 1 : 3 * index + 4] = outcome
-    if any(hit.reply[2::3]):
+            hit.refused = True
+    if hit.refused:
         return
     for fallback in fallbacks:
         with suppress(StoreUnavailable):
-            hit.reply = yield from fallback.decide(hit)
+            yield from fallback.decide(hit)
             hit.store = fallback
             return
 

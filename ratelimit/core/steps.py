@@ -21,9 +21,19 @@ blocking_await: ContextVar[Callable[..., Any] | None] = ContextVar("blocking_awa
 _tasks: set[asyncio.Task[Any]] = set()  # A loop holds its tasks only weakly.
 
 
-def run(steps: Steps[T]) -> T:
+def finished(value: T) -> Steps[T]:
+    """For an operation that had no need to wait."""
+    yield from ()
+    return value
+
+
+DONE = finished(None)  # It has run its course, so any number of callers can share it.
+next(DONE, None)
+
+
+def run(steps: Steps[T], step: Step | None = None) -> T:
     try:
-        step = next(steps)
+        step = step or next(steps)
         while True:
             try:
                 result = step[0](step[2])
@@ -33,6 +43,12 @@ def run(steps: Steps[T]) -> T:
                 step = steps.send(result)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+
+
+def perform(steps: Steps[None]) -> None:
+    """`run`, for steps with no value. If they never wait, this is three times as quick."""
+    for first in steps:
+        run(steps, first)
 
 
 async def arun(steps: Steps[T]) -> T:

@@ -39,19 +39,23 @@ class Hit:
     at the bans, only the second means anything, and the others are 1 and 0.
     """
 
-    __slots__ = ("checks", "costs", "id", "now", "reply", "store")
-
     reply: list[int]
+    refused = True  # Some check does not fit, if only a shadow rule's.
+    store: "Store | None" = None  # The one that decided, if any did.
+    degraded = False
+    costs: dict[int, int] | None = None  # By check, where amended since.
 
-    def __init__(self, checks: Sequence[Check], id: int, now: int | None) -> None:
+    def __init__(self, checks: Sequence[Check], id: int = 0, now: int | None = None) -> None:
         self.checks = checks
         self.id = id
         self.now = now
-        self.store: Store | None = None  # The one that decided, if any did.
-        self.costs: dict[int, int] | None = None  # By check, where amended since.
+
+    def answer(self, reply: list[int]) -> None:
+        self.reply = reply
+        self.refused = any(reply[2::3])
 
     def admit_uncounted(self, now: int) -> None:
-        self.reply = [now]
+        self.reply, self.refused = [now], False
         for counter, _, _ in self.checks:
             self.reply += (counter.capacity, 0, 0)
 
@@ -91,8 +95,8 @@ class Store(Protocol):
     def down(self) -> bool:
         """Whether a breaker is open."""
 
-    def decide(self, hit: Hit) -> Steps[list[int]]:
-        """Charge every check or none, and return the `Hit.reply`.
+    def decide(self, hit: Hit) -> Steps[None]:
+        """Charge every check or none, and give the hit its answer.
 
         Checks of a shadow policy refuse only each other.
         """

@@ -14,6 +14,7 @@ from ratelimit.core.leases import Lease
 from ratelimit.core.logs import Occasional
 from ratelimit.core.rates import check_cost
 from ratelimit.core.steps import Steps, resolved
+from ratelimit.core.store import Hit, hit_ids
 from ratelimit.http.exemptions import Exemption, Exemptions
 from ratelimit.http.headers import PROBLEM_JSON, Headers, problem
 from ratelimit.http.keys import KeySource, stand_in
@@ -115,10 +116,12 @@ class Gate:
             checks = _distinct(checks)
         if tally.decisions:
             checks = tally.less_paid(checks, limiter.engine)
+        hit = Hit(checks, next(hit_ids.numbers))
         try:
-            decision = yield from limiter.engine.decide(checks)
+            yield from limiter.engine.decide(hit)
         except StoreUnavailable:
             return _UNAVAILABLE
+        decision = Decision(hit)
         tally.decisions.append((decision, limiter.headers))
         if not decision:
             return (yield from _refusal(decision, visit, tally.on_limited))

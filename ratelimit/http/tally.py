@@ -126,7 +126,7 @@ def decision_of(request: Any, name: str | None = None) -> Decision:
             if name is None and policy.metered:
                 return decision
             if policy.title == name:
-                return Decision(decision._hit, decision.degraded, indexes)
+                return Decision(decision._hit, indexes)
     if name is not None:
         raise LookupError(f"no rule named {name!r} applied to this request")
     return nearest_first[0] if nearest_first else UNCHECKED

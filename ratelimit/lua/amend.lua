@@ -1,23 +1,38 @@
 -- Change what earlier hits cost: a refund, a settlement, or the end of a lease.
 --
 -- KEYS   the counts
--- ARGV   per hit (see lib/batch.lua): its id, and the time it was made;
---        then per count: the limit's spec, the old cost and the new
+-- ARGV   see lib/batch.lua. The shape is each count's spec.
+--        Per hit: its id, and the time it was made; then per count: the old cost and the new
 -- Reply  per hit: 1
 --
 -- uses: batch sliding_window constant_memory counts
 
-return each_call(2, 3, function(first_key, keys, value, repeated)
-  if repeated then return 1 end
-  local id, at, counts = ARGV[value], tonumber(ARGV[value + 1]), {}
-  for i = 1, keys do
-    local spec = ARGV[value + 3 * i - 1]
-    counts[i] = new_count(KEYS[first_key + i - 1], limits[spec] or limit_from(spec))
-    if not counts[i].limit.algorithm.load(counts[i]) then return AGAIN end
+function log.amend(count, id, at, old, new)
+  local member, expiry = member_of(count, id, old), at + count.window
+  if old > 0 then expiry = tonumber(call('ZSCORE', count.key, member)) end
+  if not expiry or expiry <= now then return end
+  if new > 0 then log.charge(count, id, new, expiry) end
+  if old > 0 then
+    -- Rewriting the entry first keeps a ZADD as the first write.
+    call('ZADD', count.key, expiry, member)
+    if old > 1 then set_extra(count, count.extra - (old - 1)) end
+    call('ZREM', count.key, member)
   end
+end
+
+local counts = {}
+for i = 1, keys_each do counts[i] = count_from(ARGV[SHAPE + i]) end
+
+return each_call(2 + 2 * keys_each, 1, function(reply, at, key, value, repeated)
+  reply[at + 1] = 1
+  if repeated then return false end
   for i, count in ipairs(counts) do
-    local old, new = tonumber(ARGV[value + 3 * i]), tonumber(ARGV[value + 3 * i + 1])
-    count.limit.algorithm.amend(count, id, at, old, new)
+    if not count.algorithm.load(count, KEYS[key + i]) then return AGAIN end
   end
-  return 1, true
+  local id, made = ARGV[value + 1], tonumber(ARGV[value + 2])
+  for i, count in ipairs(counts) do
+    local old, new = tonumber(ARGV[value + 2 * i + 1]), tonumber(ARGV[value + 2 * i + 2])
+    count.algorithm.amend(count, id, made, old, new)
+  end
+  return true
 end)

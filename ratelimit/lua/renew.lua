@@ -1,19 +1,18 @@
 -- Start the leases on concurrency slots again from now, where they still hold.
 --
--- KEYS   the logs of slots
--- ARGV   per hit (see lib/batch.lua): its id; then per log: the limit's spec
+-- KEYS   a log of slots
+-- ARGV   see lib/batch.lua. The shape is the log's spec. Per hit: its id
 -- Reply  per hit: 1
 --
 -- uses: batch sliding_window constant_memory counts
 
-return each_call(1, 1, function(first_key, keys, value)
-  for i = 1, keys do
-    local count = new_count(KEYS[first_key + i - 1], limit_from(ARGV[value + i]))
-    if (tonumber(log.holds(count, ARGV[value], 1)) or 0) > now then
-      local expiry = now + count.limit.window
-      call('ZADD', count.key, expiry, member_of(count, ARGV[value], 1))
-      call('PEXPIRE', count.key, ttl_until(expiry))
-    end
+local slots = count_from(ARGV[SHAPE + 1])
+
+return each_call(1, 1, function(reply, at, key, value)
+  local name, member = KEYS[key + 1], member_of(slots, ARGV[value + 1], 1)
+  if (tonumber(call('ZSCORE', name, member)) or 0) > now then
+    call('ZADD', name, slots.expiry, member)
+    call('PEXPIRE', name, slots.ttl)
   end
-  return 1
+  reply[at + 1] = 1
 end)

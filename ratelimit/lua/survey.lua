@@ -1,28 +1,39 @@
 -- Describe stored counts and bans to an operator, who does not know their limits.
 --
 -- KEYS   a count, or a subject's bans
--- ARGV   per key (see lib/batch.lua): its kind, and its window
--- Reply  per count: what is used, the capacity, and the wait until more remains;
---        per subject: each ban's scope, and the time it has left or NEVER
+-- ARGV   see lib/batch.lua. The shape is ''. Per key: its kind, and its window
+-- Reply  per count: a list of what is used, the capacity, and the wait until more remains;
+--        per subject: a list of each ban's scope, and the time it has left or NEVER
 --
 -- uses: batch sliding_window constant_memory counts
 
-return each_call(2, 0, function(first_key, _, value)
-  local key, kind = KEYS[first_key], ARGV[value]
-  local algorithm = algorithm_of(kind)
-  if not algorithm then
-    local bans = call('ZRANGEBYSCORE', key, now + 1, '+inf', 'WITHSCORES')
-    for i = 2, #bans, 2 do
-      bans[i] = tonumber(bans[i]) == FOREVER and NEVER or bans[i] - now
-    end
-    return bans
+local function bans_in(key)
+  local bans = call('ZRANGEBYSCORE', key, now + 1, '+inf', 'WITHSCORES')
+  for i = 2, #bans, 2 do
+    bans[i] = tonumber(bans[i]) == FOREVER and NEVER or bans[i] - now
   end
+  return bans
+end
 
-  local amount, capacity = algorithm.limit_of(key)
+-- The amount and capacity under which the latest hit was made.
+local function limit_of(key, kind)
+  if kind ~= 'log' and kind ~= 'slots' then
+    return string.match(call('GET', key) or '', '(%S+) (%S+)$')
+  end
+  local amount = string.match(call('ZRANGE', key, -1, -1)[1] or '', '/(%d+)')
+  return amount, amount
+end
+
+local function usage_of(key, kind, window)
+  local amount, capacity = limit_of(key, kind)
   if not amount then return { 0, 0, 0 } end
-  local spec = table.concat({ kind, amount, capacity, ARGV[value + 1], '' }, ' ')
-  local count = new_count(key, limits[spec] or limit_from(spec))
-  if not algorithm.load(count) then return AGAIN end
+  local count = count_from(table.concat({ kind, amount, capacity, window, '' }, ' '))
+  if not count.algorithm.load(count, key) then return AGAIN end
   local _, reset = standing(count)
-  return { ceil(count.used - 1e-9), count.limit.capacity, reset }
+  return { ceil(count.used - 1e-9), count.capacity, reset }
+end
+
+return each_call(2, 1, function(reply, at, keys, value)
+  local key, kind, window = KEYS[keys + 1], ARGV[value + 1], ARGV[value + 2]
+  reply[at + 1] = kind == 'ban' and bans_in(key) or usage_of(key, kind, window)
 end)

@@ -18,10 +18,15 @@ class Count(Protocol):
     def advance(self, counter: Counter, now: int) -> None: ...
 
     def wait(self, counter: Counter, cost: int, now: int) -> int:
-        """Microseconds until a cost within the capacity fits."""
+        """Microseconds until a cost fits, which does not yet but is within the capacity."""
+
+    def charge(self, counter: Counter, id: int, cost: int, now: int) -> None: ...
 
     def amend(self, counter: Counter, id: int, at: int, old: int, new: int, now: int) -> None:
-        """Change the cost of the hit made at `at`. A new hit is a change from 0."""
+        """Change the cost of the hit made at `at`."""
+
+    def standing(self, counter: Counter, now: int) -> tuple[int, int]:
+        """What remains, and the wait until there is more."""
 
     def expiry(self, counter: Counter) -> int:
         """When all that it holds has stopped counting."""
@@ -33,15 +38,13 @@ class Log:
     __slots__ = ()
 
     used: int
+    soonest: int  # The first entry's expiry, while there is one.
 
     def entries(self) -> Iterator[tuple[int, int]]:
         """Each entry's expiry and cost, soonest first."""
         raise NotImplementedError
 
-    def soonest(self) -> int:
-        raise NotImplementedError
-
-    def enter(self, expiry: int, id: int, cost: int) -> None:
+    def charge(self, counter: Counter, id: int, cost: int, now: int) -> None:
         raise NotImplementedError
 
     def take(self, id: int, expiry: int | None) -> tuple[int, int] | None:
@@ -50,10 +53,8 @@ class Log:
 
     def wait(self, counter: Counter, cost: int, now: int) -> int:
         over = self.used + cost - counter.capacity
-        if over <= 0:
-            return 0
         if over == 1:
-            return self.soonest() - now
+            return self.soonest - now
         for expiry, freed in self.entries():
             over -= freed
             if over <= 0:
@@ -68,11 +69,17 @@ class Log:
                 return
             expiry = entry[0]
         if new and expiry > now:
-            self.enter(expiry, id, new)
+            self.charge(counter, id, new, expiry - counter.window)
 
     def renew(self, counter: Counter, id: int, now: int) -> None:
         if self.take(id, None):
-            self.enter(now + counter.window, id, 1)
+            self.charge(counter, id, 1, now)
+
+    def standing(self, counter: Counter, now: int) -> tuple[int, int]:
+        remaining = counter.capacity - self.used
+        if remaining >= 0:
+            return remaining, self.used and self.soonest - now
+        return 0, counter.capacity and self.wait(counter, 1, now)
 
 
 class Numbers:
@@ -85,6 +92,21 @@ class Numbers:
         self.current = current
         self.previous = previous
         self.used = current
+
+    def wait(self, counter: Counter, cost: int, now: int) -> int:
+        raise NotImplementedError
+
+    def amend(self, counter: Counter, id: int, at: int, old: int, new: int, now: int) -> None:
+        raise NotImplementedError
+
+    def charge(self, counter: Counter, id: int, cost: int, now: int) -> None:
+        self.amend(counter, id, max(now, self.stamp), 0, cost, now)
+
+    def standing(self, counter: Counter, now: int) -> tuple[int, int]:
+        remaining = max(0, int(counter.capacity - self.used + 1e-9))
+        if remaining < counter.capacity:
+            return remaining, self.wait(counter, remaining + 1, now)
+        return remaining, 0
 
 
 class TokenBucket(Numbers):
@@ -127,10 +149,10 @@ class FixedWindow(Numbers):
         self.used = self.current
 
     def wait(self, counter: Counter, cost: int, now: int) -> int:
-        return 0 if self.current + cost <= counter.capacity else self.stamp + counter.window - now
+        return self.stamp + counter.window - now
 
     def amend(self, counter: Counter, id: int, at: int, old: int, new: int, now: int) -> None:
-        if at >= self.stamp or (at == now and not old):
+        if at >= self.stamp:
             self.current = max(0, self.current + new - old)
         elif at >= self.stamp - counter.window:
             self.previous = max(0, self.previous + new - old)
@@ -153,8 +175,6 @@ class SlidingCounter(FixedWindow):
     def wait(self, counter: Counter, cost: int, now: int) -> int:
         window, room = counter.window, float(counter.capacity - cost)
         left = self.stamp + window - now
-        if self.used <= room:
-            return 0
         if self.current <= room:
             return _whole(left - (room - self.current) * window / self.previous)
         return _whole(left + window - room * window / self.current)
@@ -168,15 +188,6 @@ NUMBERS: dict[str, type[TokenBucket | FixedWindow]] = {
     "counter": SlidingCounter,
     "fixed": FixedWindow,
 }
-
-
-def standing(count: Count, counter: Counter, now: int) -> tuple[int, int]:
-    """What remains, and the wait until there is more."""
-    capacity = counter.capacity
-    remaining = int(capacity - count.used + 1e-9)
-    if remaining < 0:
-        remaining = 0
-    return remaining, count.wait(counter, remaining + 1, now) if remaining < capacity else 0
 
 
 def _whole(wait: float) -> int:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ratelimit.core.counters import BAN, MANUAL, Check, Counter, CountId
 from ratelimit.core.steps import Steps
 from ratelimit.core.store import FOREVER, NEVER, Amendment, Hit
-from ratelimit.stores.algorithms import Count, Log, standing
+from ratelimit.stores.algorithms import Count, Log
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -45,34 +45,34 @@ class EmbeddedStore(ABC):
     @abstractmethod
     def _delete(self, ids: Sequence[CountId], now: int) -> None: ...
 
-    def decide(self, hit: Hit) -> Steps[list[int]]:
+    def decide(self, hit: Hit) -> Steps[None]:
         return self._atomically(self._decide, hit, hit.now)
 
-    def _decide(self, hit: Hit, now: int) -> list[int]:
+    def _decide(self, hit: Hit, now: int) -> None:
         reply = [now]
         counts = []
         refused: tuple[object, ...] = ()  # Shadow policies, and None for the live ones together.
         for counter, key, cost in hit.checks:
-            if counter.kind == BAN:
-                bans = self._bans_of(key)
-                wait = time_left(bans.get(counter.scope(key), 0), now) if bans else 0
-            else:
+            wait = 0
+            if counter.kind != BAN:
                 count = self._load(counter, key)
                 count.advance(counter, now)
-                wait = NEVER if cost > counter.capacity else count.wait(counter, cost, now)
+                if count.used + cost > counter.capacity:
+                    wait = NEVER if cost > counter.capacity else count.wait(counter, cost, now)
                 counts.append((count, counter, key, cost, len(reply)))
+            elif bans := self._bans_of(key):
+                wait = time_left(bans.get(counter.scope(key), 0), now)
             reply += (1, wait, 0)
             if wait:
                 refused += (counter.policy if counter.shadow else None,)
                 self._note_refusal(counter, key)
 
-        charging = hit.id and None not in refused
         for count, counter, key, cost, place in counts:
-            if charging and cost and counter.policy not in refused:
-                count.amend(counter, hit.id, now, 0, cost, now)
+            if hit.id and cost and not (refused and (None in refused or counter.policy in refused)):
+                count.charge(counter, hit.id, cost, now)
                 self._save(counter, key, count, now)
-            reply[place], reply[place + 2] = standing(count, counter, now)
-        return reply
+            reply[place], reply[place + 2] = count.standing(counter, now)
+        hit.reply, hit.refused = reply, refused != ()
 
     def amend(self, hit: Hit, amendments: Sequence[Amendment], now: int | None) -> Steps[None]:
         def work(hit: Hit, now: int) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from ratelimit.core.counters import BAN, Counter, CountId
 from ratelimit.core.keys import subject_of
 from ratelimit.core.rates import SECOND
-from ratelimit.core.steps import Steps
+from ratelimit.core.steps import DONE, Steps, finished
 from ratelimit.core.store import real_time
 from ratelimit.stores.algorithms import Count
 from ratelimit.stores.embedded import EmbeddedStore
@@ -56,8 +56,8 @@ class MemoryStore(EmbeddedStore):
                 now = real_time()
             if now >= self._next_sweep:
                 self._sweep(now)
-            return work(argument, now)
-        yield  # Memory never waits.
+            result = work(argument, now)
+        return DONE if result is None else finished(result)  # type: ignore[return-value]
 
     def _load(self, counter: Counter, key: str) -> Count:
         table = self._tables.get(counter.id)
@@ -160,4 +160,4 @@ class MemoryStore(EmbeddedStore):
                 shard[id.key] = b""
 
     def close(self) -> Steps[None]:
-        yield from ()
+        return DONE

@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from struct import Struct
 from typing import TYPE_CHECKING, TypeAlias
 
 from ratelimit.core.counters import Counter
@@ -14,38 +15,39 @@ Integers = array[int] if TYPE_CHECKING else array
 # garbage collector need not visit it. Empty, it is a count that holds nothing.
 Packed: TypeAlias = bytes
 
+_entry = Struct("3q").pack
+
 
 class ArrayLog(Integers, Log):  # type: ignore[misc, valid-type]
     """Expiry, id and cost of each entry, in one flat array. Those before `head` have expired."""
 
-    __slots__ = ("head", "used")
+    __slots__ = ("head", "soonest", "used")
 
     head: int
 
     def advance(self, counter: Counter, now: int) -> None:
-        head = self.head
-        if self.used and self[head] <= now:
-            end = head + 3
+        if self.soonest <= now and self.used:
+            end = self.head + 3
             if end < len(self) and self[end] <= now:
                 end = self._place(bisect_right, now)
-            self.used -= sum(self[head + 2 : end : 3])
+            freed = sum(self[self.head + 2 : end : 3])
             if 2 * end >= len(self):
                 del self[:end]
                 end = 0
             self.head = end
+            self._shrink(freed)
 
     def entries(self) -> Iterator[tuple[int, int]]:
         return ((self[place], self[place + 2]) for place in range(self.head, len(self), 3))
 
-    def soonest(self) -> int:
-        return self[self.head]  # type: ignore[no-any-return]
-
-    def enter(self, expiry: int, id: int, cost: int) -> None:
-        if not self.used or self[-3] <= expiry:
-            self.fromlist([expiry, id, cost])
+    def charge(self, counter: Counter, id: int, cost: int, now: int) -> None:
+        expiry = now + counter.window
+        if self.used and self[-3] <= expiry:
+            self.frombytes(_entry(expiry, id, cost))
         else:
-            place = self._place(bisect_right, expiry)
-            self[place:place] = array("q", [expiry, id, cost])
+            place = self._place(bisect_right, expiry) if self.used else self.head
+            self[place:place] = array("q", (expiry, id, cost))
+            self.soonest = self[self.head]
         self.used += cost
 
     def take(self, id: int, expiry: int | None) -> tuple[int, int] | None:
@@ -55,12 +57,16 @@ class ArrayLog(Integers, Log):  # type: ignore[misc, valid-type]
             if self[place + 1] == id:
                 found, _, cost = self[place : place + 3]
                 del self[place : place + 3]
-                self.used -= cost
+                self._shrink(cost)
                 return found, cost
         return None
 
     def expiry(self, counter: Counter) -> int:
         return self[-3] if self.used else 0
+
+    def _shrink(self, cost: int) -> None:
+        self.used -= cost
+        self.soonest = self[self.head] if self.used else 0
 
     def _place(self, bisect: Callable[..., int], expiry: int) -> int:
         return self.head + 3 * bisect(range(self.head, len(self), 3), expiry, key=self.__getitem__)
@@ -78,5 +84,6 @@ def unpack(counter: Counter, packed: Packed = b"") -> Count:
         stamp, current, previous = array("d", packed) or (0, 0, 0)
         return NUMBERS[counter.kind](int(stamp), current, int(previous))
     log = ArrayLog("q", packed)
-    log.head, log.used = 0, log[2] if packed else 0
+    log.head = 0
+    log.soonest, _, log.used = log or (0, 0, 0)
     return log

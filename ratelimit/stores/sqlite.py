@@ -17,9 +17,9 @@ from ratelimit.core.forks import close_before_forks
 from ratelimit.core.keys import subject_of
 from ratelimit.core.logs import Occasional
 from ratelimit.core.rates import Rate
-from ratelimit.core.steps import Steps, sleep
+from ratelimit.core.steps import DONE, Steps, sleep
 from ratelimit.core.store import FOREVER, Usage, real_time
-from ratelimit.stores.algorithms import NUMBERS, Count, Numbers, standing
+from ratelimit.stores.algorithms import NUMBERS, Count, Numbers
 from ratelimit.stores.embedded import EmbeddedStore, time_left
 from ratelimit.stores.sqlite_table import BANS, COUNT, SCHEMA, SqlLog
 
@@ -106,7 +106,7 @@ class SQLiteStore(EmbeddedStore):
             state: tuple[Any, ...] = count.current, count.stamp, count.previous
         else:
             assert isinstance(count, SqlLog)
-            state = count.used, count.stamp, 0
+            state = count.used, count.soonest, 0
         limit = counter.amount, counter.capacity
         self._write(key, counter.id, count.expiry(counter), *state, *limit)
 
@@ -174,13 +174,12 @@ class SQLiteStore(EmbeddedStore):
                 count = self._load(counter, id.key)
                 count.advance(counter, now)
                 if used := ceil(count.used - 1e-9):
-                    usages.append(Usage(id, used, limit[1], standing(count, counter, now)[1]))
+                    usages.append(Usage(id, used, limit[1], count.standing(counter, now)[1]))
         return usages
 
     def close(self) -> Steps[None]:
         with self.closed():
-            pass
-        yield from ()
+            return DONE
 
     @contextmanager
     def closed(self) -> Iterator[None]:

@@ -24,13 +24,15 @@ Row = tuple[str, str, str]  # The prefix, key and counter id of a count.
 class SqlLog(Log):
     """The head's `stamp` is the soonest expiry, so most hits read no entry at all."""
 
-    __slots__ = ("_db", "_ends", "_row", "stamp", "used")
+    __slots__ = ("_db", "_ends", "_row", "soonest", "used")
 
-    def __init__(self, db: sqlite3.Connection, row: Row, ends: int, used: int, stamp: int) -> None:
-        self._db, self._row, self._ends, self.used, self.stamp = db, row, ends, used, stamp
+    def __init__(
+        self, db: sqlite3.Connection, row: Row, ends: int, used: int, soonest: int
+    ) -> None:
+        self._db, self._row, self._ends, self.used, self.soonest = db, row, ends, used, soonest
 
     def advance(self, counter: Counter, now: int) -> None:
-        if self.used and self.stamp <= now:
+        if self.used and self.soonest <= now:
             expired = f"{COUNT} AND expiry BETWEEN 1 AND ?", (*self._row, now)
             freed = self._db.execute(f"SELECT sum(used) FROM {expired[0]}", expired[1]).fetchone()
             self._db.execute(f"DELETE FROM {expired[0]}", expired[1])
@@ -40,16 +42,14 @@ class SqlLog(Log):
         query = f"SELECT expiry, used FROM {COUNT} AND expiry > 0 ORDER BY expiry"
         return self._db.execute(query, self._row)
 
-    def soonest(self) -> int:
-        return self.stamp
-
-    def enter(self, expiry: int, id: int, cost: int) -> None:
+    def charge(self, counter: Counter, id: int, cost: int, now: int) -> None:
+        expiry = now + counter.window
         self._db.execute(
             "INSERT INTO ratelimit_v1 (prefix, key, counter, expiry, id, used)"
             " VALUES (?, ?, ?, ?, ?, ?)",
             (*self._row, expiry, id, cost),
         )
-        self.stamp = min(self.stamp, expiry) if self.used else expiry
+        self.soonest = min(self.soonest, expiry) if self.used else expiry
         self._ends = max(self._ends, expiry)
         self.used += cost
 
@@ -69,8 +69,8 @@ class SqlLog(Log):
 
     def _shrink(self, cost: int) -> None:
         self.used -= cost
-        self.stamp = next(self.entries(), (0, 0))[0]
+        self.soonest = next(self.entries(), (0, 0))[0]
         query = "UPDATE ratelimit_v1 SET used = ?, stamp = ? WHERE prefix = ? AND key = ?"
         self._db.execute(
-            f"{query} AND counter = ? AND expiry = 0", (self.used, self.stamp, *self._row)
+            f"{query} AND counter = ? AND expiry = 0", (self.used, self.soonest, *self._row)
         )

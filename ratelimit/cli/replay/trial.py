@@ -37,12 +37,12 @@ class Trial:
         for now in times:
             for count, counter in counts:
                 count.advance(counter, now)
-                if count.wait(counter, 1, now):
+                if count.used + 1 > counter.capacity and count.wait(counter, 1, now):
                     yield now
                     break
             else:
                 for count, counter in counts:
-                    count.amend(counter, 0, now, 0, 1, now)
+                    count.charge(counter, 0, 1, now)
 
 
 class Outcome:

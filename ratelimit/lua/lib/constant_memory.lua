@@ -12,28 +12,23 @@ local function constant_memory()
     return max(0, ceil(min(wait, MAX_WAIT) - 0.01))
   end
 
-  local function read(key)
-    return string.match(call('GET', key) or '', '(%S+) (%S+) (%S+) (%S+) (%S+)')
-  end
-
-  local function limit_of(key)
-    return select(4, read(key))
+  local function read(count, key)
+    count.key = key
+    return string.match(call('GET', key) or '', '(%S+) (%S+) (%S+)')
   end
 
   local function write(count, expiry)
-    local limit = count.limit
     local state = string.format('%.0f %.17g %.0f %.0f %.0f',
-      count.stamp, count.current, count.previous, limit.amount, limit.capacity)
+      count.stamp, count.current, count.previous, count.amount, count.capacity)
     call('SET', count.key, state, 'PX', ttl_until(expiry))
   end
 
   -- Token bucket: `current` is how many tokens were out at `stamp`.
 
-  function bucket.load(count)
-    local limit = count.limit
-    local stamp, current = read(count.key)
+  function bucket.load(count, key)
+    local stamp, current = read(count, key)
     stamp = tonumber(stamp) or now
-    local refilled = max(0, now - stamp) * limit.amount / limit.window
+    local refilled = max(0, now - stamp) * count.amount / count.window
     count.stamp, count.previous = max(stamp, now), 0
     count.current = max(0, (tonumber(current) or 0) - refilled)
     count.used = count.current
@@ -41,29 +36,27 @@ local function constant_memory()
   end
 
   function bucket.wait(count, cost)
-    local limit = count.limit
-    local over = count.current + cost - limit.capacity
-    if over <= 0 then return 0 end
-    local wait = whole(over * limit.window / max(1, limit.amount))
+    local over = count.current + cost - count.capacity
+    local wait = whole(over * count.window / max(1, count.amount))
     return wait > 0 and wait + count.stamp - now or 0
   end
 
   function bucket.amend(count, _, at, old, new)
-    local limit, change = count.limit, new - old
+    local change = new - old
     if change < 0 then
       -- What may have refilled since cannot be given back a second time.
-      change = -min(-change, max(0, old - max(0, now - at) * limit.amount / limit.window))
+      change = -min(-change, max(0, old - max(0, now - at) * count.amount / count.window))
     end
     count.current = max(0, count.current + change)
     count.used = count.current
-    write(count, count.stamp + whole(count.current * limit.window / max(1, limit.amount)))
+    write(count, count.stamp + whole(count.current * count.window / max(1, count.amount)))
   end
 
   -- Sliding counter and fixed window: `stamp` is the start of the current window.
 
-  local function load_windows(count)
-    local window = count.limit.window
-    local stamp, current, previous = read(count.key)
+  local function load_windows(count, key)
+    local window = count.window
+    local stamp, current, previous = read(count, key)
     stamp = tonumber(stamp) or 0
     count.stamp, count.current, count.previous = max(stamp, now - math.fmod(now, window)), 0, 0
     if stamp == count.stamp then
@@ -74,20 +67,19 @@ local function constant_memory()
   end
 
   local function weigh(count)
-    local window = count.limit.window
+    local window = count.window
     count.used = count.previous * min(window, count.stamp + window - now) / window + count.current
   end
 
-  function counter.load(count)
-    load_windows(count)
+  function counter.load(count, key)
+    load_windows(count, key)
     weigh(count)
     return true
   end
 
   function counter.wait(count, cost)
-    local window, room = count.limit.window, count.limit.capacity - cost
+    local window, room = count.window, count.capacity - cost
     local left = count.stamp + window - now
-    if count.used <= room then return 0 end
     if count.current <= room then
       return whole(left - (room - count.current) * window / count.previous)
     end
@@ -95,7 +87,7 @@ local function constant_memory()
   end
 
   function counter.amend(count, _, at, old, new)
-    local window = count.limit.window
+    local window = count.window
     if at >= count.stamp then
       count.current = max(0, count.current + new - old)
     elseif at >= count.stamp - window then
@@ -105,28 +97,26 @@ local function constant_memory()
     write(count, count.stamp + 2 * window)
   end
 
-  function fixed.load(count)
-    load_windows(count)
+  function fixed.load(count, key)
+    load_windows(count, key)
     count.used = count.current
     return true
   end
 
-  function fixed.wait(count, cost)
-    if count.current + cost <= count.limit.capacity then return 0 end
-    return count.stamp + count.limit.window - now
+  function fixed.wait(count)
+    return count.stamp + count.window - now
   end
 
   function fixed.amend(count, _, at, old, new)
     if at >= count.stamp then count.current = max(0, count.current + new - old) end
     count.used = count.current
-    write(count, count.stamp + count.limit.window)
+    write(count, count.stamp + count.window)
   end
 
   local function charge(count, id, cost)
-    count.limit.algorithm.amend(count, id, count.stamp, 0, cost)
+    count.algorithm.amend(count, id, count.stamp, 0, cost)
   end
 
   bucket.charge, counter.charge, fixed.charge = charge, charge, charge
-  bucket.limit_of, counter.limit_of, fixed.limit_of = limit_of, limit_of, limit_of
   return { bucket = bucket, counter = counter, fixed = fixed }
 end

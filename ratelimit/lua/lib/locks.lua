@@ -10,11 +10,6 @@ local state = call('HMGET', lock, 'owner', 'ends', 'token', 'wanted')
 local ends = tonumber(state[2]) or 0
 local holder = ends > now and state[1]
 
--- Redis would format the number as a float, which is slower.
-local function digits(number)
-  return string.format('%d', number)
-end
-
 local function start_lease(owner, lease, token)
   call('HSET', lock, 'owner', owner, 'ends', digits(now + lease), 'token', digits(token))
   call('PEXPIRE', lock, digits(lease / 1000 + TOKEN_MEMORY_MS))

@@ -2,13 +2,14 @@
 
 import asyncio
 import copy
+import logging
 import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
 
 from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
-from ratelimit.core.logs import logger
+from ratelimit.core.logs import Occasional, logger
 from ratelimit.core.steps import Steps, current_loop, detach, in_thread, run, sleep
 
 PROBE_INTERVAL = 0.2
@@ -23,13 +24,20 @@ class Breaker:
         self._in_loop = in_loop
         self._loops: dict[str, asyncio.AbstractEventLoop] = {}
         self._lock = threading.Lock()
+        self._call_failed = Occasional(logging.ERROR, "%s")
 
-    def outage(self, name: str) -> StoreUnavailable | None:
+    def check(self, name: str) -> None:
+        """Raise if the node is down."""
         loop = self._loops.get(name)
         if loop and loop.is_closed():  # It took the probe with it, so a caller must try.
             self._loops.pop(name, None)
             self.outages.pop(name, None)
-        return self.outages.get(name)
+        if outage := self.outages.get(name):
+            raise StoreUnavailable(str(outage)) from outage.__cause__
+
+    def note(self, failure: StoreUnavailable) -> None:
+        """A failure that is no reason to stop calling."""
+        self._call_failed.log(failure)
 
     def trip(self, name: str, key: str, failure: StoreUnavailable) -> None:
         """`key` is one of the node's. After a failover, the probe follows it to the successor."""

@@ -74,9 +74,14 @@ class ClientWire:
         """The client is the user's to close."""
 
 
-def _runs(commands: Sequence[Command]) -> list[Sequence[Command]]:
-    """An EVAL that loads a script goes first and alone, as a cluster's pipeline may refuse it."""
-    return [commands[:1], commands[1:]] if commands[0][0] == "EVAL" and commands[1:] else [commands]
+def _runs(commands: Sequence[Command]) -> list[list[Command]]:
+    """An EVAL that loads a script goes alone, as a cluster's pipeline may refuse it."""
+    runs: list[list[Command]] = []
+    for command in commands:
+        if not runs or "EVAL" in (command[0], runs[-1][0][0]):
+            runs.append([])
+        runs[-1].append(command)
+    return runs
 
 
 def _spread(reply: Any, commands: Sequence[Command]) -> list[Any]:

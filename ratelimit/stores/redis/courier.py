@@ -2,8 +2,6 @@
 
 import os
 import time
-from binascii import crc_hqx
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,29 +9,18 @@ import redis
 from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterException
 
 from ratelimit.core.steps import Steps, sleep
-from ratelimit.stores.redis.scripts import Call, Command, Text
+from ratelimit.stores.redis.scripts import Call, Command, batch_header
+from ratelimit.stores.redis.slots import tag_of
 from ratelimit.stores.redis.wires import Unreachable, Wire
 
 FIRST_TRY = 2 / 3  # Of the timeout. The rest is kept for a second try on a new connection.
 MAX_PARCEL_KEYS = 200  # About 100 hits, which hold Redis for about 1 ms.
 
-SLOTS = 16384
-
 FAILURES = (redis.RedisError, RedisClusterException, OSError)
 LOST = (redis.ConnectionError, redis.TimeoutError, OSError)
+HOPELESS = (Unreachable, AuthenticationError, redis.BusyLoadingError)
 
-
-def tag_of(key: str) -> str:
-    """The text in braces that each of our keys has, and by which a cluster places it."""
-    return key[key.index("{") + 1 : key.index("}")]
-
-
-def slot_of(key: str) -> int:
-    return crc_hqx(tag_of(key).encode(), 0) % SLOTS
-
-
-def _chunks(calls: list[Call], size: int) -> list[list[Call]]:
-    return [calls[start : start + size] for start in range(0, len(calls), size)]
+Parcel = Sequence[Call]  # The calls that one command serves.
 
 
 class Courier:
@@ -47,97 +34,99 @@ class Courier:
         self._name = os.urandom(8).hex()
         self._batches = 0
 
-    def deliver(self, calls: Sequence[Call]) -> Steps[None]:
-        """Set each call's result to its reply or to Redis's error. Raise if there is no answer."""
-        parcels = self._parcels(calls) if len(calls) > 1 else [calls]
-        commands = [self._command(parcel, place) for place, parcel in enumerate(parcels)]
-        deadline = calls[0].deadline
-        replies = yield from self._exchange(parcels, commands, deadline)
-        for index, parcel in enumerate(parcels):
-            reply = replies[index]
-            if isinstance(reply, NoScriptError):
-                # EVAL also loads the script, on just the node that lacks it.
-                script = parcel[0].script
-                unsent = [
-                    i
-                    for i, other in enumerate(replies)
-                    if isinstance(other, NoScriptError) and parcels[i][0].script is script
-                ]
-                again = [commands[i] for i in unsent]
-                again[0] = ("EVAL", script.source, *again[0][2:])
-                answers = yield from self._exchange([parcels[i] for i in unsent], again, deadline)
-                for i, answer in zip(unsent, answers, strict=True):
-                    replies[i] = answer
-                reply = replies[index]
-            if parcel[0].script.batches and type(reply) is list:
-                for call, result in zip(parcel, reply, strict=True):
-                    call.result = result
-            else:
-                for call in parcel:
-                    call.result = reply
+    def deliver(self, calls: Sequence[Call]) -> Steps[Exception | None]:
+        """Set each call's result to its answer or an error. Return the failure, if none answers."""
+        parcels: list[Parcel] = []
+        commands: list[Command] = []
+        for parcel in _merged(calls) if len(calls) > 1 else (calls,):
+            if parcel[0].asking:
+                parcels.append(())
+                commands.append(("ASKING",))
+            commands.append(self._command(parcel, len(parcels)))
+            parcels.append(parcel)
 
-    def _parcels(self, calls: Sequence[Call]) -> Sequence[Sequence[Call]]:
-        """Calls that one run of a script can serve."""
-        groups: defaultdict[object, list[Call]] = defaultdict(list)
-        for call in calls:
-            if call.asking or not call.script.batches:
-                groups[call].append(call)
-            elif self._by_slot:
-                groups[call.script, slot_of(call.keys[0])].append(call)
-            else:
-                groups[call.script].append(call)
-        parcels: list[list[Call]] = []
-        for group in groups.values():
-            size = max(1, MAX_PARCEL_KEYS // len(group[0].keys))
-            parcels += [group] if len(group) <= size else _chunks(group, size)
-        return parcels
+        # However long the calls have queued here, Redis is not to blame before it has had this.
+        patience, tries = self._timeout * FIRST_TRY, 0
+        while True:
+            try:
+                replies = yield self.wire.step((commands, patience))
+            except FAILURES as error:
+                pause, tries = 0.001 * tries, tries + 1
+                patience = self._patience_after(error, tries, calls[0].deadline - pause)
+                if patience < self._timeout / 10:
+                    for parcel in parcels:
+                        _hand_out(parcel, error)
+                    return error
+                if pause:
+                    yield sleep(pause)
+                continue
+            lacking = []
+            for place, reply in enumerate(replies):
+                if isinstance(reply, NoScriptError):
+                    lacking.append(place)
+                else:
+                    _hand_out(parcels[place], reply)
+            if not lacking:
+                return None
+            parcels, commands = _with_scripts(parcels, commands, lacking)
+            patience, tries = self._timeout * FIRST_TRY, 0
 
-    def _command(self, parcel: Sequence[Call], place: int) -> Command:
+    def _command(self, parcel: Parcel, place: int) -> Command:
         first = parcel[0]
-        if not first.script.batches:
+        if not first.shape:
             return "EVALSHA", first.script.sha, str(len(first.keys)), *first.keys, *first.args
         keys: list[str] = []
-        args: list[Text] = []
-        batch = 0
+        self._batches += 1
+        args = batch_header(self._batches if first.once else 0, first.now, first.shape)
         for call in parcel:
             keys += call.keys
             args += call.args
-            if call.once:
-                batch = self._batches + 1
-        if batch:
-            self._batches += 1
+        if first.once:
             tag = "{" + tag_of(keys[0]) + "}" if self._by_slot else ""
             keys.append(f"{self._prefix}:v1:sent:{tag}{self._name}:{place}")
-        return "EVALSHA", first.script.sha, str(len(keys)), *keys, str(batch or ""), *args
+        return "EVALSHA", first.script.sha, str(len(keys)), *keys, *args
 
-    def _exchange(
-        self, parcels: Sequence[Sequence[Call]], commands: list[Command], deadline: float
-    ) -> Steps[list[Any]]:
-        asking: list[int] = []
-        if self._by_slot and any(parcel[0].asking for parcel in parcels):
-            commands = commands.copy()
-            for index, parcel in enumerate(parcels):
-                if parcel[0].asking:
-                    asking.append(index + len(asking))
-                    commands.insert(asking[-1], ("ASKING",))
-        # However long the calls have queued here, Redis is not to blame before it has had this.
-        patience = first = self._timeout * FIRST_TRY
-        tries = 0
-        while True:
-            try:
-                replies: list[Any] = yield self.wire.step((commands, patience))
-            except (Unreachable, AuthenticationError, redis.BusyLoadingError):
-                raise
-            except LOST as error:
-                pause, tries = 0.001 * tries, tries + 1
-                patience = min(first, deadline - time.monotonic() - pause)
-                if tries == 1 and not isinstance(error, TimeoutError | redis.TimeoutError):
-                    patience = max(patience, self._timeout - first)  # It may have died while idle.
-                if patience < self._timeout / 10:
-                    raise
-                if pause:
-                    yield sleep(pause)
-            else:
-                for index in reversed(asking):
-                    del replies[index]
-                return replies
+    def _patience_after(self, error: Exception, tries: int, deadline: float) -> float:
+        """How long another try may take."""
+        if isinstance(error, HOPELESS) or not isinstance(error, LOST):
+            return 0
+        first = self._timeout * FIRST_TRY
+        patience = min(first, deadline - time.monotonic())
+        if tries == 1 and not isinstance(error, TimeoutError | redis.TimeoutError):
+            return max(patience, self._timeout - first)  # The connection may have died while idle.
+        return patience
+
+
+def _merged(calls: Sequence[Call]) -> list[list[Call]]:
+    parcels: list[list[Call]] = []
+    filling: dict[object, list[Call]] = {}
+    for call in calls:
+        merges = call.shape and not call.asking
+        kind = (call.script, call.shape, call.now, call.once, call.slot) if merges else call
+        parcel = filling.get(kind)
+        if parcel is None or len(parcel) * len(call.keys) >= MAX_PARCEL_KEYS:
+            parcel = filling[kind] = []
+            parcels.append(parcel)
+        parcel.append(call)
+    return parcels
+
+
+def _hand_out(parcel: Parcel, reply: Any) -> None:
+    if type(reply) is list and parcel[0].shape:
+        start, length = 0, len(reply) // len(parcel)
+        for call in parcel:
+            answer = reply[start : (start := start + length)]
+            call.result = answer[0] if isinstance(answer[0], Exception) else answer
+    else:
+        for call in parcel:
+            call.result = reply
+
+
+def _with_scripts(
+    parcels: list[Parcel], commands: list[Command], lacking: list[int]
+) -> tuple[list[Parcel], list[Command]]:
+    """What to send again where a script was lacking. EVAL loads it, on just that node."""
+    for script, index in {parcels[i][0].script: i for i in reversed(lacking)}.items():
+        commands[index] = ("EVAL", script.source, *commands[index][2:])
+    again = [j for i in lacking for j in ((i - 1, i) if parcels[i][0].asking else (i,))]
+    return [parcels[i] for i in again], [commands[i] for i in again]

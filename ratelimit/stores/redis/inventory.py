@@ -6,15 +6,17 @@ from typing import Any
 from ratelimit.core.counters import BAN, CountId
 from ratelimit.core.steps import Steps
 from ratelimit.core.store import Usage
-from ratelimit.stores.redis.layout import Layout, moment
+from ratelimit.stores.redis.layout import Layout
 from ratelimit.stores.redis.node import Node
 from ratelimit.stores.redis.runner import Runner
-from ratelimit.stores.redis.scripts import Call, Command, script
+from ratelimit.stores.redis.scripts import Call, Command, batch_header, script
 
 SCAN_PAGE = 1000
 KEYS_PER_SCRIPT = 100
 KEYS_PER_TRIP = 1000
 SLOW = 5.0  # Seconds allowed for a trip, on top of the timeout.
+
+_SHAPE = ("",)  # One key a call, and nothing that calls share.
 
 
 def find(runner: Runner, layout: Layout, subjects: Collection[str] | None) -> Steps[list[CountId]]:
@@ -49,8 +51,8 @@ def survey(
             replies = yield from _describe(runner, page, now)
             for (id, key), reply in zip(page, replies, strict=True):
                 while not isinstance(reply, list):  # It moved, or needs another turn.
-                    call = Call(script("survey"), [key], _args(id, moment(now)))
-                    reply = yield from runner.run(call)
+                    call = Call(script("survey"), [key], (id.kind, str(id.window)), _SHAPE, now)
+                    (reply,) = yield from runner.run(call)
                 if id.kind == BAN:
                     bans = zip(reply[::2], reply[1::2], strict=True)
                     usages += [Usage(id._replace(name=s.decode()), 0, 0, left) for s, left in bans]
@@ -59,19 +61,15 @@ def survey(
     return usages
 
 
-def _args(id: CountId, when: tuple[str, str]) -> tuple[str, ...]:
-    return "1", *when, id.kind, str(id.window)
-
-
 def _describe(runner: Runner, page: list[tuple[CountId, str]], now: int | None) -> Steps[list[Any]]:
     size = 1 if runner.topology.by_slot else KEYS_PER_SCRIPT
     parcels = [page[start : start + size] for start in range(0, len(page), size)]
-    lua, when = script("survey"), moment(now)
+    lua, header = script("survey"), batch_header(0, now, _SHAPE)
     commands: list[Command] = []
     for parcel in parcels:
-        args = [value for id, _ in parcel for value in _args(id, when)]
+        args = [value for id, _ in parcel for value in (id.kind, id.window)]
         head = ("EVALSHA", lua.sha) if commands else ("EVAL", lua.source)
-        commands.append((*head, len(parcel), *[key for _, key in parcel], "", *args))
+        commands.append((*head, len(parcel), *[key for _, key in parcel], *header, *args))
     replies = yield from runner.aside(page[0][1], commands, SLOW)
     return [
         each

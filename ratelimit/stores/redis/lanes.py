@@ -14,7 +14,7 @@ from typing import Any
 
 from ratelimit.core.errors import StoreUnavailable
 from ratelimit.core.steps import Steps, arun, detach, run
-from ratelimit.stores.redis.courier import FAILURES, Courier
+from ratelimit.stores.redis.courier import Courier
 from ratelimit.stores.redis.scripts import Call
 
 MAX_LOAD = 4000  # On one trip: keys, and kilobytes of values.
@@ -41,21 +41,12 @@ class Lane:
         while self.waiting and load < MAX_LOAD:
             batch.append(call := self.waiting.popleft())
             load += len(call.keys)
-            if not call.script.batches:
+            if not call.shape:
                 load += sum(len(value) for value in call.args if type(value) is bytes) // 1024
         return batch
 
-    def _trip(self, batch: list[Call]) -> Steps[Exception | None]:
-        """Return the failure, if there is one: those still waiting would only meet it too."""
-        try:
-            yield from self._courier.deliver(batch)
-        except FAILURES as error:
-            for call in batch:
-                call.result = error
-            return error
-        return None
-
     def _abandon(self, error: Exception) -> list[Call]:
+        """After a trip that failed, those still waiting would only meet its failure too."""
         calls = list(self.waiting)
         self.waiting.clear()
         for call in calls:
@@ -98,7 +89,7 @@ class ThreadLane(Lane):
                     return call.result
                 with self._lock:
                     self._board(batch)
-            if failure := run(self._trip(batch)):
+            if failure := run(self._courier.deliver(batch)):
                 with self._lock:
                     batch += self._abandon(failure)
             return call.result
@@ -173,7 +164,7 @@ class LoopLane(Lane):
     async def _send_alone(self, call: Call) -> Any:
         self._busy = True
         try:
-            if failure := await arun(self._trip([call])):
+            if failure := await arun(self._courier.deliver([call])):
                 self._wake(self._abandon(failure))
             return call.result
         finally:
@@ -193,7 +184,7 @@ class LoopLane(Lane):
         while self.waiting:
             self._batch = batch = [call for call in self._board([]) if not call.waiter.done()]
             try:
-                failure = (yield from self._trip(batch)) if batch else None
+                failure = (yield from self._courier.deliver(batch)) if batch else None
             except Exception as error:  # No caller is here to meet it, so all of them do.
                 self.waiting.extend(batch)
                 failure = error

@@ -1,14 +1,6 @@
-"""How counts are named in Redis, and what the batching scripts expect of every call."""
+"""How counts are named in Redis."""
 
 from ratelimit.core.counters import BAN, CountId
-from ratelimit.core.store import real_time
-
-AGAIN = 0  # The reply to a call that must be made again. See lua/lib/batch.lua.
-
-
-def moment(now: int | None) -> tuple[str, str]:
-    """A call's time, and whether the script must take it on trust."""
-    return (str(real_time()), "") if now is None else (str(now), "clock")
 
 
 class Layout:

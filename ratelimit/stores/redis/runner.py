@@ -15,9 +15,11 @@ from redis.exceptions import (
 
 from ratelimit.core.errors import StoreMisconfigured, StoreUnavailable
 from ratelimit.core.steps import Steps, result_of, sleep
+from ratelimit.stores.redis.breaker import Breaker
 from ratelimit.stores.redis.courier import FAILURES
 from ratelimit.stores.redis.node import Node
-from ratelimit.stores.redis.scripts import Call, Command
+from ratelimit.stores.redis.scripts import AGAIN, Call, Command
+from ratelimit.stores.redis.slots import slot_of
 from ratelimit.stores.redis.topology import Topology
 
 FREE_HOPS = 2  # A MOVED and an ASK, which even a call that is late may follow.
@@ -41,24 +43,24 @@ _BAD_SETTINGS = re.compile(
 _THIS_CALL_ONLY = re.compile("WRONGTYPE|Too many connections|No connection available")
 
 
-class NodeDown(StoreUnavailable):
-    """The failure is the node's, not this call's: others would meet it too."""
-
-
 class SlotMoving(StoreUnavailable):
     """A cluster is moving the slot, and serves only calls of one key meanwhile."""
 
 
 class Runner:
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, topology: Topology, breaker: Breaker | None = None) -> None:
         self.topology = topology
-        self._accepted = False  # Redis has taken these settings at least once.
+        self._breaker = breaker
 
-    def run(self, call: Call, deadline: float | None = None, *, whole: bool = True) -> Steps[Any]:
+    def run(self, call: Call, deadline: float | None = None, whole: bool = True) -> Steps[Any]:
         """Unless `whole`, a moving slot raises `SlotMoving` at once, for the caller to split up."""
         topology = self.topology
         call.deadline = deadline or time.monotonic() + topology.timeout
-        node = topology.locate(call.keys[0])
+        if topology.by_slot:
+            call.slot = slot_of(call.keys[0])
+        node = topology.owner(call.slot)
+        if self._breaker and self._breaker.outages:
+            self._breaker.check(node.name if node else "")
         hops = 0
         while True:
             try:
@@ -67,16 +69,15 @@ class Runner:
                 reply = yield node.send, node.asend, call
             except FAILURES as error:
                 reply = error
-            if not isinstance(reply, Exception):
-                self._accepted = True
+            if isinstance(reply, Exception):
+                hops += 1
+                node = yield from self._redirect(call, node, _classified(reply), hops, whole)
+            elif call.shape and reply[0] == AGAIN:
+                # Redis made progress on a long log, and let others have a turn.
+                call.deadline = time.monotonic() + topology.timeout
+            else:
+                topology.accepted = True
                 return reply
-            code, _, rest = str(reply).partition(" ")
-            if type(reply) is ResponseError and code in _REDIRECTS:
-                reply = _REDIRECTS[code](rest)
-            if isinstance(reply, TryAgainError) and not whole:
-                raise SlotMoving(str(reply)) from reply
-            hops += 1
-            node = yield from self._redirect(call, node, reply, hops)
 
     def aside(self, where: str | Node, commands: Sequence[Command], wait: float = 0) -> Steps[Any]:
         """Send plain commands, which may block for `wait` seconds, to a node or a key's node.
@@ -114,10 +115,9 @@ class Runner:
         if isinstance(error, MovedError) and not self.topology.by_slot:
             return StoreMisconfigured(f"{place} is part of a cluster: use redis+cluster://")
         refused = isinstance(error, redis.AuthenticationError) or _BAD_SETTINGS.search(reason)
-        if refused and not self._accepted:
+        if refused and not self.topology.accepted:
             return StoreMisconfigured(f"{place} refuses the store's settings: {reason}")
-        this_call_only = _THIS_CALL_ONLY.search(reason) or isinstance(error, TryAgainError)
-        return (StoreUnavailable if this_call_only else NodeDown)(f"{place} failed: {reason}")
+        return StoreUnavailable(f"{place} failed: {reason}")
 
     def _locate(self, key: str, suspect: Node | None, deadline: float) -> Steps[Node]:
         found = self.topology.refresh(suspect)
@@ -128,11 +128,13 @@ class Runner:
         return node
 
     def _redirect(
-        self, call: Call, node: Node | None, error: Exception, hops: int
+        self, call: Call, node: Node | None, error: Exception, hops: int, whole: bool
     ) -> Steps[Node | None]:
         """Where to send the call next. Raises if there is nowhere, or no time."""
         if not isinstance(error, FAILURES):
             raise error
+        if isinstance(error, TryAgainError) and not whole:
+            raise SlotMoving(str(error)) from error
         topology = self.topology
         overdue = time.monotonic() - call.deadline
         call.asking = False
@@ -149,7 +151,7 @@ class Runner:
                 return target
             if isinstance(error, TryAgainError) and overdue < 0:
                 yield sleep(MOVE_PAUSE)
-                return topology.locate(call.keys[0])
+                return topology.owner(call.slot)
             if not isinstance(error, ResponseError) or "read only" in str(error).lower():
                 try:
                     successor = yield from self._locate(call.keys[0], node, call.deadline)
@@ -157,4 +159,21 @@ class Runner:
                         return successor
                 except FAILURES:
                     pass  # The first error says more.
-        raise self.failure(node, error) from error
+        failure = self.failure(node, error)
+        failure.__cause__ = error
+        if self._breaker:
+            if isinstance(failure, StoreMisconfigured) or _concerns_one_call(error):
+                self._breaker.note(failure)
+            else:
+                owner = topology.owner(call.slot)
+                self._breaker.trip(owner.name if owner else "", call.keys[0], failure)
+        raise failure
+
+
+def _classified(error: Exception) -> Exception:
+    code, _, rest = str(error).partition(" ")
+    return _REDIRECTS[code](rest) if type(error) is ResponseError and code in _REDIRECTS else error
+
+
+def _concerns_one_call(error: Exception) -> bool:
+    return isinstance(error, TryAgainError) or bool(_THIS_CALL_ONLY.search(str(error)))

@@ -22,7 +22,7 @@ def decide_in_parts(
     places: dict[Hashable, list[int]] = {}
     for index, group in enumerate(groups):
         places.setdefault(group, []).append(index)
-    parts = [Hit([hit.checks[i] for i in indexes], 0, hit.now) for indexes in places.values()]
+    parts = [Hit([hit.checks[i] for i in indexes], now=hit.now) for indexes in places.values()]
 
     for part in parts[1:]:
         part.reply = yield from decide(part)

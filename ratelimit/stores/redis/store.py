@@ -1,22 +1,19 @@
 """The limiter's store on Redis: its keys, and a script call for each operation."""
 
-import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ratelimit.core.counters import BAN, CONSTANT_MEMORY, MANUAL, Check, CountId, Policy
-from ratelimit.core.errors import StoreUnavailable
 from ratelimit.core.keys import subject_of
-from ratelimit.core.logs import Occasional
 from ratelimit.core.steps import Steps, sleep
 from ratelimit.core.store import Amendment, Hit, Usage, hit_ids
 from ratelimit.stores.redis.breaker import Breaker
-from ratelimit.stores.redis.courier import tag_of
 from ratelimit.stores.redis.inventory import find, survey
-from ratelimit.stores.redis.layout import AGAIN, Layout, moment
-from ratelimit.stores.redis.runner import NodeDown, Runner, SlotMoving
+from ratelimit.stores.redis.layout import Layout
+from ratelimit.stores.redis.runner import Runner, SlotMoving
 from ratelimit.stores.redis.scripts import Call, script, texts
+from ratelimit.stores.redis.slots import tag_of
 from ratelimit.stores.redis.spread import decide_in_parts
 from ratelimit.stores.redis.topology import Topology
 
@@ -27,70 +24,69 @@ class RedisStore:
     shared = True
 
     def __init__(self, topology: Topology) -> None:
-        self.runner = Runner(topology)
         self.needs_loop = topology.needs_loop
         self.layout = Layout(topology.prefix)
         self._topology = topology
         self._hit_script = script("hit")
         self._breaker = Breaker(self._probe, in_loop=topology.needs_loop)
-        self._call_failed = Occasional(logging.ERROR, "%s")
+        self.runner = Runner(topology)  # For an operator, whose call is worth a try in an outage.
+        self._guarded = Runner(topology, self._breaker)
 
     @property
     def down(self) -> bool:
         return bool(self._breaker.outages)
 
-    def decide(self, hit: Hit) -> Steps[list[int]]:
-        if self._topology.by_slot:
-            return self._decide_on_cluster(hit)
-        return self._run(self._hit_call(hit))
+    def decide(self, hit: Hit) -> Steps[None]:
+        deadline = time.monotonic() + self._topology.timeout
+        try:
+            if self._topology.by_slot and len({key for _, key, _ in hit.checks}) > 1:
+                yield from self._in_parts(hit, [subject_of(c[1]) for c in hit.checks], deadline)
+            else:
+                hit.answer((yield from self._guarded.run(self._hit_call(hit), deadline, False)))
+        except SlotMoving:
+            yield from self._in_parts(hit, range(len(hit.checks)), deadline)
 
     def _hit_call(self, hit: Hit) -> Call:
-        keys, once, name = [], False, self.layout.key
-        when, trusted = moment(hit.now)
-        args = [str(len(hit.checks)), when, trusted, f"{hit.id:x}" if hit.id else ""]
+        keys, shape, args, once = [], [], [hex(hit.id)[2:] if hit.id else ""], False
         for counter, key, cost in hit.checks:
-            keys.append(name(key, counter.id))
-            args.append(counter.spec)
+            keys.append(self.layout.key(key, counter.id))
+            shape.append(counter.spec)
             if counter.kind == BAN:
                 args.append(counter.scope(key))
             else:
                 args.append(str(cost))
                 once = once or counter.kind in CONSTANT_MEMORY
-        return Call(self._hit_script, keys, args, once)
+        return Call(self._hit_script, keys, args, tuple(shape), hit.now, once)
 
-    def _decide_on_cluster(self, hit: Hit) -> Steps[list[int]]:
-        deadline = time.monotonic() + self._topology.timeout
-
+    def _in_parts(self, hit: Hit, groups: Iterable[Hashable], deadline: float) -> Steps[None]:
         def decide(part: Hit) -> Steps[list[int]]:
             return self._run_splittable(self._hit_call(part), deadline)
 
-        keys = {check[1] for check in hit.checks}
-        try:
-            if len(keys) == 1:
-                reply: list[int] = yield from self._run(self._hit_call(hit), deadline, whole=False)
-                return reply
-            subjects = [subject_of(key) for _, key, _ in hit.checks]
-            return (yield from decide_in_parts(hit, subjects, decide, self.amend))
-        except SlotMoving:
-            return (yield from decide_in_parts(hit, range(len(hit.checks)), decide, self.amend))
+        hit.answer((yield from decide_in_parts(hit, groups, decide, self.amend)))
 
     def amend(self, hit: Hit, amendments: Sequence[Amendment], now: int | None) -> Steps[None]:
         for part in self._parts(amendments):
             keys = [self.layout.key(change.key, change.counter.id) for change in part]
-            args = texts(len(part), *moment(now), f"{hit.id:x}", hit.reply[0])
-            for counter, _, old, new in part:
-                args += texts(counter.spec, old, new)
+            shape = tuple(change.counter.spec for change in part)
+            args = texts(f"{hit.id:x}", hit.reply[0])
+            for change in part:
+                args += texts(change.old, change.new)
             once = any(change.counter.kind in CONSTANT_MEMORY for change in part)
-            yield from self._run_splittable(Call(script("amend"), keys, args, once), None)
+            call = Call(script("amend"), keys, args, shape, now, once)
+            yield from self._run_splittable(call, None)
 
     def renew(self, hit: Hit, slots: Sequence[Check], now: int | None) -> Steps[None]:
         for counter, key, _ in slots:
-            args = texts(1, *moment(now), f"{hit.id:x}", counter.spec)
-            yield from self._run(Call(script("renew"), [self.layout.key(key, counter.id)], args))
+            keys = [self.layout.key(key, counter.id)]
+            yield from self._guarded.run(
+                Call(script("renew"), keys, [f"{hit.id:x}"], (counter.spec,), now)
+            )
 
     def ban(self, subject: str, scope: str, length: int, now: int | None) -> Steps[int]:
-        args = texts(1, *moment(now), scope, length)
-        (left,) = yield from self._run(Call(script("ban"), [self.layout.key(subject, BAN)], args))
+        keys = [self.layout.key(subject, BAN)]
+        (left,) = yield from self._guarded.run(
+            Call(script("ban"), keys, [scope], (str(length),), now)
+        )
         return int(left)
 
     def unban(self, subject: str, *, manual: bool) -> Steps[bool]:
@@ -123,34 +119,14 @@ class RedisStore:
 
     def _run_splittable(self, call: Call, deadline: float | None) -> Steps[Any]:
         try:
-            return (yield from self._run(call, deadline, whole=False))
+            return (yield from self._guarded.run(call, deadline, whole=False))
         except SlotMoving:
             if len(call.keys) > 1:
                 raise
         call.once = False  # The note would be a second key, which a moving slot cannot serve.
-        return (yield from self._run(call, deadline))
-
-    def _run(self, call: Call, deadline: float | None = None, *, whole: bool = True) -> Steps[Any]:
-        if self._breaker.outages and (outage := self._breaker.outage(self._node_of(call))):
-            raise StoreUnavailable(str(outage)) from outage.__cause__
-        try:
-            while (reply := (yield from self.runner.run(call, deadline, whole=whole))) == AGAIN:
-                pass  # Redis made progress on a long log, and let others have a turn.
-        except NodeDown as error:
-            self._breaker.trip(self._node_of(call), call.keys[0], error)
-            raise
-        except SlotMoving:
-            raise
-        except StoreUnavailable as error:
-            self._call_failed.log(error)
-            raise
-        return reply
-
-    def _node_of(self, call: Call) -> str:
-        node = self._topology.locate(call.keys[0])
-        return node.name if node else ""
+        return (yield from self._guarded.run(call, deadline))
 
     def _probe(self, near: str) -> Steps[None]:
         """A real write in the same slot, since a full or read-only Redis still answers PING."""
-        hit = Hit([(_PROBE, tag_of(near), 1)], next(hit_ids.numbers), None)
+        hit = Hit([(_PROBE, tag_of(near), 1)], next(hit_ids.numbers))
         yield from self.runner.run(self._hit_call(hit))

@@ -16,8 +16,9 @@ from redis.sentinel import MasterNotFoundError, Sentinel
 
 from ratelimit.core.steps import in_thread
 from ratelimit.stores.redis.client_wire import ClientWire, is_async
-from ratelimit.stores.redis.courier import FIRST_TRY, SLOTS, Courier, slot_of
+from ratelimit.stores.redis.courier import FIRST_TRY, Courier
 from ratelimit.stores.redis.node import Node
+from ratelimit.stores.redis.slots import SLOTS, slot_of
 from ratelimit.stores.redis.url import Address, RedisUrl, read_url
 from ratelimit.stores.redis.wires import AsyncHeldWire, HeldWire, Wire
 
@@ -39,14 +40,18 @@ class Topology:
     def __init__(self, prefix: str, timeout: float) -> None:
         self.prefix = prefix
         self.timeout = timeout
+        self.accepted = False  # Redis has taken these settings at least once.
         self._nodes: dict[Address, Node] = {}
         self._primary: Node | None = None
         self._lock = threading.Lock()
         self._refreshing: Future[None] | None = None
 
-    def locate(self, key: str) -> Node | None:
+    def owner(self, slot: int) -> Node | None:
         """None until `refresh` has found out."""
         return self._primary
+
+    def locate(self, key: str) -> Node | None:
+        return self.owner(slot_of(key))
 
     def primaries(self) -> list[Node]:
         return [self._primary] if self._primary else []
@@ -127,7 +132,7 @@ class Watched(Single):
     _sentinel: Any = None
     _ask_again = 0.0
 
-    def locate(self, key: str) -> Node | None:
+    def owner(self, slot: int) -> Node | None:
         # After a planned failover, the old primary goes on taking writes for many seconds.
         if time.monotonic() > self._ask_again:
             self._ask_again = time.monotonic() + SENTINEL_INTERVAL
@@ -166,8 +171,8 @@ class Cluster(Single):
         self._owners: list[Node | None] = [None] * SLOTS
         self._known = list(url.addresses)
 
-    def locate(self, key: str) -> Node | None:
-        return self._owners[slot_of(key)]
+    def owner(self, slot: int) -> Node | None:
+        return self._owners[slot]
 
     def primaries(self) -> list[Node]:
         return [node for node in dict.fromkeys(self._owners) if node]
@@ -212,8 +217,8 @@ class OwnClient(Topology):
         self.by_slot = hasattr(client, "nodes_manager")
         self._primary = self.node_at(("the given client", 0))
 
-    def locate(self, key: str) -> Node | None:
-        if self.by_slot and (servers := self.client.nodes_manager.slots_cache.get(slot_of(key))):
+    def owner(self, slot: int) -> Node | None:
+        if self.by_slot and (servers := self.client.nodes_manager.slots_cache.get(slot)):
             return self.node_at((servers[0].host, servers[0].port))
         return self._primary
 
