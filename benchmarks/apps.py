@@ -1,6 +1,7 @@
 """The apps that wrk is aimed at. $BENCH_APP names the framework and the limiter."""
 
 import os
+from urllib.parse import urlsplit
 
 import fastapi
 import limits
@@ -12,7 +13,7 @@ import starlette.applications
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from benchmarks import peers
+from benchmarks import floors, peers
 from ratelimit import Limiter, Rule, by_header
 from ratelimit.asgi import RateLimitMiddleware
 
@@ -35,6 +36,38 @@ class BareLimits:
             self.item, dict(scope["headers"])[b"x-client"].decode()
         )
         await (Response(status_code=429) if refused else self.app)(scope, receive, send)
+
+
+class Floor:
+    """The bare window, and its three headers."""
+
+    def __init__(self, app, url):
+        self.app, self.port = app, urlsplit(url).port
+
+    async def __call__(self, scope, receive, send):
+        if scope["type"] == "lifespan":
+            self.hit = await floors.in_loop(self.port)
+            return await self.app(scope, receive, send)
+        answer = await self.hit(dict(scope["headers"])[b"x-client"])
+
+        def send_with_headers(message):
+            if "headers" in message:
+                message["headers"] += [(n.encode(), v.encode()) for n, v in floors.headers(*answer)]
+            return send(message)
+
+        return await self.app(scope, receive, send_with_headers)
+
+
+class FloodFloor:
+    """Refuses every request, with an answer that was made beforehand."""
+
+    def __init__(self, app):
+        self.app = app
+        headers = dict(floors.headers(0, 0), **{"retry-after": "60"})
+        self.refusal = JSONResponse({"detail": "Rate limit exceeded."}, 429, headers)
+
+    def __call__(self, scope, receive, send):
+        return (self.refusal if scope["type"] == "http" else self.app)(scope, receive, send)
 
 
 def create():
@@ -63,6 +96,8 @@ def create():
             app.add_middleware(slowapi.middleware.SlowAPIASGIMiddleware)
     elif library == "limits.aio":
         app.add_middleware(BareLimits, url=url, limit=limit, client=door[0])
+    elif library == "floor":
+        app.add_middleware(FloodFloor) if door else app.add_middleware(Floor, url=url)
 
     (app.add_api_route if framework == "fastapi" else app.add_route)("/", view)
     return app

@@ -8,9 +8,8 @@ from functools import partial
 
 import redis
 
-from benchmarks.harness import Report, interleaved
+from benchmarks.harness import interleaved
 from ratelimit.atomic import Lock, Stock
-from tests.support.servers import RedisServer
 
 LOCKINGS = 2000
 HAND_OVERS = 10
@@ -121,8 +120,3 @@ def _sale(open_shop, url):
         buyer.join()
     assert sold == UNITS, f"sold {sold} of {UNITS}"
     return {"sold a second": sold / seconds}
-
-
-if __name__ == "__main__":
-    with RedisServer() as own_server:
-        measure(Report(), own_server)

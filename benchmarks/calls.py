@@ -2,10 +2,11 @@
 
 import asyncio
 import socket
+from functools import partial
 
 import uvloop
 
-from benchmarks import peers
+from benchmarks import floors, peers
 from benchmarks.harness import interleaved
 from benchmarks.peers import ITEM, fastest, keys, ours
 from benchmarks.timing import in_tasks, in_threads
@@ -22,15 +23,21 @@ def measure(report, server):
     report.table("Sync, 16 threads", results)
     report.target("16 threads, x fastest peer", fastest(results) / results["ours"][HIT], at_least=4)
 
-    _tasks(report, "Async, one task", server.url, flush, 1, 1.4)
-    _tasks(report, "Async, 64 tasks", server.url, flush, 64, 6)
+    def floor():
+        return floors.in_loop(server.port)
+
+    _tasks(report, "Async, one task", server.url, floor, flush, 1, 1.4)
+    _tasks(report, "Async, 64 tasks", server.url, floor, flush, 64, 6)
     with Cluster() as cluster:
 
         def flush_nodes():
             for node in cluster.nodes:
                 node.client.flushall()
 
-        _tasks(report, "Cluster, 64 tasks", cluster.url, flush_nodes, 64, 3)
+        def cluster_floor():
+            return floors.on_cluster(cluster.nodes, peers.KEYS)
+
+        _tasks(report, "Cluster, 64 tasks", cluster.url, cluster_floor, flush_nodes, 64, 3)
 
 
 def _one_thread(report, server):
@@ -39,6 +46,7 @@ def _one_thread(report, server):
     moving = peers.limits_strategy(server.url, "moving")
     hits = {
         "ours": ours(server.url).hit,
+        "floor": floors.Blocking(server.port).hit,
         **peers.sync_peers(server.url),
         "with stats: limits moving": lambda k: (
             moving.hit(ITEM, k),
@@ -53,25 +61,25 @@ def _one_thread(report, server):
         {name: in_threads(hit, keys(3000), 1, flush) for name, hit in hits.items()}
     )
     report.table("Sync, one thread", results)
-    hit, cpu = results["ours"][HIT], results["ours"]["CPU µs"]
-    report.target("sync, x fastest peer", fastest(results) / hit, at_least=1.5)
-    report.target("sync, share of its CPU", cpu / fastest(results, "CPU µs"), at_most=0.5)
-    with_stats = results["with stats: limits moving"][HIT]
-    report.target("sync, x limits with remaining and reset", with_stats / hit, at_least=3)
-    report.target("sync, in raw PINGs", hit / results["PING on a socket"][HIT], at_most=1.7)
-    share = results["ours on SQLite"][HIT] / fastest(results)
+    peer, cpu = fastest(results), fastest(results, "CPU µs")
+    with_stats, ping = results["with stats: limits moving"][HIT], results["PING on a socket"][HIT]
+    compare = partial(report.compare, results)
+    compare("sync, x fastest peer", lambda row: peer / row[HIT], at_least=1.5)
+    compare("sync, share of its CPU", lambda row: row["CPU µs"] / cpu, at_most=0.5)
+    compare("sync, x limits with stats", lambda row: with_stats / row[HIT], at_least=3)
+    compare("sync, in raw PINGs", lambda row: row[HIT] / ping, at_most=1.7)
+    share = results["ours on SQLite"][HIT] / peer
     report.target("SQLite, share of the fastest peer's time on Redis", share, at_most=1 / 3)
 
 
-def _tasks(report, title, url, flush, tasks, target):
+def _tasks(report, title, url, floor, flush, tasks, target):
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
 
         async def build():
-            return {"ours": ours(url).ahit, **peers.async_peers(url)}
+            return {"ours": ours(url).ahit, "floor": await floor(), **peers.async_peers(url)}
 
         hits, work = runner.run(build()), keys(2000 if tasks == 1 else 5000)
         results = interleaved({n: in_tasks(runner, h, work, tasks, flush) for n, h in hits.items()})
     report.table(title, results)
-    report.target(
-        f"{title}, x fastest peer", fastest(results) / results["ours"][HIT], at_least=target
-    )
+    peer = fastest(results)
+    report.compare(results, f"{title}, x fastest peer", lambda r: peer / r[HIT], at_least=target)

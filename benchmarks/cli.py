@@ -10,9 +10,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import ROUNDS, Report, interleaved
+from benchmarks.harness import ROUNDS, interleaved
 from ratelimit import Limiter
-from tests.support.servers import RedisServer
 
 LINES = 1_000_000
 CLIENTS = 50_000
@@ -121,8 +120,3 @@ def measure_top(report, server):
 def measure(report, server):
     measure_replay(report)
     measure_top(report, server)
-
-
-if __name__ == "__main__":
-    with RedisServer() as own_server:
-        measure(Report(), own_server)

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks import peers
+from benchmarks import floors, peers
 from benchmarks.harness import interleaved
 from benchmarks.timing import in_threads
 
@@ -20,15 +20,15 @@ print((psutil.Process().memory_info().rss - before) / 200_000)
 
 
 def measure(report, server):
-    def fresh(name):
-        hit = peers.ours("memory://").hit if name == "ours" else peers.sync_peers("memory://")[name]
-        return in_threads(hit, peers.keys(30_000))()
+    def fresh():
+        hits = {"ours": peers.ours("memory://").hit, "floor": floors.in_memory()}
+        return hits | peers.sync_peers("memory://")
 
-    names = ["ours", *peers.sync_peers("memory://")]
-    results = interleaved({name: lambda name=name: fresh(name) for name in names})
+    keys = peers.keys(30_000)
+    results = interleaved({n: lambda n=n: in_threads(fresh()[n], keys)() for n in fresh()})
     report.table("In memory", results)
-    speed = peers.fastest(results) / results["ours"]["µs a hit"]
-    report.target("in memory, x fastest peer", speed, at_least=2)
+    peer = peers.fastest(results)
+    report.compare(results, "in memory, x fastest peer", lambda r: peer / r["µs a hit"], at_least=2)
 
     sizes = {
         name: float(subprocess.check_output([sys.executable, "-c", FOOTPRINT.format(ours=ours)]))

@@ -39,12 +39,18 @@ class Report:
             cells = [_number(row[column]) if column in row else "" for column in columns]
             print(f"  {name:{width}}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
 
-    def target(self, what, measured, *, at_least=None, at_most=None):
+    def target(self, what, measured, *, at_least=None, at_most=None, floor=None):
+        """`floor` is the same figure for a contender of floors.py."""
         met = measured >= at_least if at_most is None else measured <= at_most
         goal = f">= {_number(at_least)}" if at_most is None else f"<= {_number(at_most)}"
+        goal += "" if floor is None else f", floor {_number(floor)}"
         line = f"{'met   ' if met else 'MISSED'} {what}: {_number(measured)} (target {goal})"
         self.targets.append(line)
         print(f"  {line}", flush=True)
+
+    def compare(self, results, what, figure_of, **goal):
+        """A target for the row "ours", beside the same figure for the row "floor"."""
+        self.target(what, figure_of(results["ours"]), floor=figure_of(results["floor"]), **goal)
 
     def summary(self):
         print("\nTargets", *self.targets, sep="\n  ")

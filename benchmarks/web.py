@@ -3,13 +3,14 @@
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import flask
 import flask_limiter
 import httpx
 from werkzeug.test import EnvironBuilder
 
-from benchmarks import peers
+from benchmarks import floors, peers
 from benchmarks.harness import interleaved
 from benchmarks.timing import in_threads
 from ratelimit import wsgi
@@ -23,40 +24,41 @@ DOORS = ("middleware", "decorator")
 def measure(report, server):
     for framework in ("starlette", "fastapi"):
         names = ["none", *(f"{who} {door}" for who in ("ours", "slowapi") for door in DOORS)]
-        names += ["limits.aio coredis", "limits.aio redispy"]
+        names += ["limits.aio coredis", "limits.aio redispy", "floor"]
         results = _under_wrk(server, framework, names, peers.LIMIT, clients=1000)
         report.table(f"{framework} under wrk", results)
         rate = {name: row[RATE] for name, row in results.items()}
-        for door in DOORS:
-            ratio = rate[f"ours {door}"] / rate[f"slowapi {door}"]
-            report.target(f"{framework} {door}, x slowapi", ratio, at_least=5)
-        bare, ours = max(rate[name] for name in names[-2:]), rate["ours middleware"]
-        report.target(f"{framework} middleware, x bare limits.aio", ours / bare, at_least=2)
-        report.target(
-            f"{framework} middleware, share of no limiter", ours / rate["none"], at_least=0.6
-        )
+        bare = max(rate["limits.aio coredis"], rate["limits.aio redispy"])
+        for door, what, other, goal in [
+            ("middleware", "x slowapi", rate["slowapi middleware"], 5),
+            ("decorator", "x slowapi", rate["slowapi decorator"], 5),
+            ("middleware", "x bare limits.aio", bare, 2),
+            ("middleware", "share of no limiter", rate["none"], 0.6),
+        ]:
+            ours, floor = rate[f"ours {door}"] / other, rate["floor"] / other
+            report.target(f"{framework} {door}, {what}", ours, at_least=goal, floor=floor)
 
-    names = ["ours middleware", "slowapi middleware", "slowapi decorator"]
+    names = ["ours middleware", "floor flood", "slowapi middleware", "slowapi decorator"]
     results = _under_wrk(server, "starlette", names, "10/minute", clients=1)
     report.table("A flood under wrk", results)
-    ours, slowapi = results[names[0]], max(results[name][RATE] for name in names[1:])
-    report.target("flood, x slowapi", ours[RATE] / slowapi, at_least=15)
-    report.target("flood, % of requests that reach Redis", ours["% to Redis"], at_most=1)
+    ours, floor, *slowapi = (results[name][RATE] for name in names)
+    report.target("flood, x slowapi", ours / max(slowapi), at_least=15, floor=floor / max(slowapi))
+    report.target("flood, % that reach Redis", results[names[0]]["% to Redis"], at_most=1)
     _flask(report, server)
 
 
 def _under_wrk(server, framework, names, limit, clients):
     def sample(url):
         server.client.flushall()
-        before = server.calls("zscore") + server.calls("evalsha")
+        server.client.config_resetstat()
         script = Path(__file__).with_name("clients.lua")
         command = ["wrk", "-t1", "-c64", "-d1s", "-s", script, url, "--", str(clients)]
         output = subprocess.check_output(command, text=True)
         requests, duration, refused, p99 = map(int, output.partition("RESULT")[2].split())
         assert refused == 0 if clients > 1 else refused > requests * 0.9, output
         figures = {RATE: requests / duration * 1e6, "p99 ms": p99 / 1000}
-        if clients == 1:  # Ours looks at the bans once a hit. Counting the calls too errs high.
-            reached = server.calls("zscore") + server.calls("evalsha") - before
+        if clients == 1:  # Ours looks at the bans once for each hit of a call.
+            reached = max(server.calls("zscore"), server.calls("evalsha"))
             figures["% to Redis"] = 100 * reached / requests
         return figures
 
@@ -74,7 +76,7 @@ def _under_wrk(server, framework, names, limit, clients):
                 lambda url=url: [httpx.get(url, headers={"x-client": "a"}, timeout=30)]
             )
             has_headers = "x-ratelimit-remaining" in first[0].headers
-            assert has_headers == name.startswith(("ours", "slowapi")), name
+            assert has_headers == name.startswith(("ours", "slowapi", "floor")), name
         return interleaved({name: lambda url=url: sample(url) for name, url in urls.items()})
 
 
@@ -100,6 +102,8 @@ def _flask_app(name, url):
         view = peers.ours(url).limit()(view)
     elif name == "ours WSGI middleware":
         app.wsgi_app = wsgi.RateLimitMiddleware(app.wsgi_app, peers.ours(url))
+    elif name == "floor":
+        _bare_window(app, floors.Blocking(urlsplit(url).port).hit)
     app.get("/")(view)
 
     environ = EnvironBuilder().get_environ()
@@ -110,16 +114,25 @@ def _flask_app(name, url):
     return lambda address: app({**environ, "REMOTE_ADDR": address}, start_response).close()
 
 
+def _bare_window(app, hit):
+    inner = app.wsgi_app
+
+    def limited(environ, start_response):
+        ours = floors.headers(*hit(environ["REMOTE_ADDR"]))
+        return inner(environ, lambda status, headers: start_response(status, headers + ours))
+
+    app.wsgi_app = limited
+
+
 def _flask(report, server):
     doors = ("extension", "decorator")
     names = ["none", *(f"{who} {door}" for who in ("ours", "Flask-Limiter") for door in doors)]
-    names.append("ours WSGI middleware")
+    names += ["ours WSGI middleware", "floor"]
     flush, keys = server.client.flushall, peers.keys(2000)
     results = interleaved({n: in_threads(_flask_app(n, server.url), keys, 1, flush) for n in names})
     report.table("Flask, one request at a time", results)
     added = {name: row["µs a hit"] - results["none"]["µs a hit"] for name, row in results.items()}
     for door in doors:
-        share = added[f"ours {door}"] / added[f"Flask-Limiter {door}"]
-        report.target(
-            f"Flask {door}, share of the time that Flask-Limiter adds", share, at_most=1 / 3
-        )
+        ours, floor = (added[n] / added[f"Flask-Limiter {door}"] for n in (f"ours {door}", "floor"))
+        what = f"Flask {door}, share of the time that Flask-Limiter adds"
+        report.target(what, ours, at_most=1 / 3, floor=floor)
