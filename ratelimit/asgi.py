@@ -8,9 +8,10 @@ from ratelimit.core.steps import arun
 from ratelimit.core.wrapping import to_the_end
 from ratelimit.frameworks import Framework, framework_of, send_whole
 from ratelimit.http.exemptions import Exemption
-from ratelimit.http.gate import Gate, Refusal
-from ratelimit.http.headers import merged
+from ratelimit.http.gate import Gate
+from ratelimit.http.headers import merged_raw
 from ratelimit.http.misplaced import Watch
+from ratelimit.http.refusal import Refusal
 from ratelimit.http.rules import Rule
 from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import Route, Visit
@@ -49,10 +50,12 @@ class RateLimitMiddleware:
         self._misplaced.check(framework.views)
         visit = AsgiVisit(scope, receive, framework)
         tally = Tally.of(scope)
-        if owner := tally.claim():
-            send = completing(send, tally)
+        owner = tally.claim()
         try:
-            if refusal := await arun(self.gate.admit(visit, tally)):
+            refusal = await arun(self.gate.admit(visit, tally))
+            if owner:
+                send = completing(send, tally)
+            if refusal:
                 await refuse(refusal, framework, scope, receive, send)
             else:
                 await self.app(scope, visit.replay if visit.received else receive, send)
@@ -75,11 +78,12 @@ def completing(send: Send, tally: Tally) -> Send:
     async def send_completed(message: Message) -> None:
         kind = message["type"]
         if kind in _STARTS:
-            headers = list(message.get("headers") or ())
+            headers = message.get("headers") or ()
             if tally.conditions:
+                headers = list(headers)
                 readable = [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers]
                 await arun(tally.respond(message.get("status", 101), readable))
-            message = {**message, "headers": merged(headers, tally.raw_headers())}
+            message = {**message, "headers": merged_raw(headers, tally.headers())}
         elif tally.leases and kind == "http.response.body" and not message.get("more_body"):
             await to_the_end(tally.release())  # Before the client can send its next request.
         await send(message)
@@ -96,7 +100,7 @@ async def refuse(
             return
         scope, send = {**scope, "type": "http", "method": "GET"}, _as_denial(send)
     if refusal.custom is None:
-        await send_whole(send, refusal.status, refusal.headers, refusal.body)
+        await send_whole(send, refusal.status, refusal.headers.items(), refusal.body)
     else:
         await framework.send_asgi(refusal.custom, scope, receive, send)
 
@@ -116,7 +120,9 @@ class AsgiVisit(Visit):
         self._framework = framework
         self._request = request
         self.method = scope.get("method", "GET").upper()
-        self.root, self.path = framework.place(scope)
+
+    def place(self) -> tuple[str, str]:
+        return self._framework.place(self._scope)
 
     def header(self, name: str) -> str | None:
         wanted, found = name.encode(), None
@@ -154,7 +160,7 @@ class AsgiVisit(Visit):
         return self._framework.in_app(function, *args)
 
     def route(self) -> Route:
-        return self._framework.route(self.method, self.path, self._scope)
+        return self._framework.route(self.method, self.place()[1], self._scope)
 
     def views(self) -> Collection[object]:
         return self._framework.views()

@@ -4,25 +4,30 @@ import inspect
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import Any, Unpack
+from inspect import Parameter, Signature
+from operator import methodcaller
+from typing import Annotated, Any, ForwardRef, TypeAlias, Unpack, get_args, get_origin
 
 from ratelimit.core.decision import Decision
 from ratelimit.core.errors import needs_extra
 from ratelimit.core.steps import arun
 from ratelimit.core.wrapping import to_the_end
+from ratelimit.http.bound import BoundRule, module_name
 from ratelimit.http.gate import Gate
-from ratelimit.http.rules import BoundRule, LimitSource, Rule, RuleOptions, module_name
+from ratelimit.http.rules import LimitSource, Rule, RuleOptions
 from ratelimit.http.tally import OnLimited
 from ratelimit.limiter import Limiter
 
 with needs_extra("fastapi"):
-    from fastapi import Depends, HTTPException, Response, params
+    from fastapi import Depends, HTTPException, Request, Response, WebSocket, params
     from fastapi.requests import HTTPConnection
 
     from ratelimit.openapi import document_limits
     from ratelimit.starlette import StarletteDoor
 
 __all__ = ["document_limits", "rate_limit"]
+
+TakeDoor: TypeAlias = Callable[[dict[str, Any]], StarletteDoor | None]
 
 
 def rate_limit(
@@ -43,32 +48,71 @@ def rate_limit(
 
 def injecting(
     function: Callable[..., Any], gate: Gate, *, streams: bool
-) -> tuple[inspect.Signature, str]:
-    """The function's signature, with the parameter that brings its door; and that one's name."""
+) -> tuple[Signature, TakeDoor]:
+    """The function's signature with what we need of FastAPI, and what takes that from a call."""
     signature = inspect.signature(function)
     with suppress(NameError):  # FastAPI then resolves what it can.
         signature = inspect.signature(function, eval_str=True)
     theirs = list(signature.parameters.values())
-    name = f"ratelimit_door_{len(theirs)}"
-    place = next((i for i, each in enumerate(theirs) if _is_dependency(each)), len(theirs))
-    dependency: Callable[..., Any] = _door
+    place = next((i for i, each in enumerate(theirs) if _may_depend(each)), len(theirs))
     if streams:  # It is never awaited, so a dependency decides, and comes last to know the user.
-        dependency, place = _dependency(gate), len(theirs)
-    elif place < len(theirs):
-        dependency = _watchful_door(gate)  # Before their first dependency, to see it fail.
-    ours = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=Depends(dependency))
-    later = [each.replace(kind=max(each.kind, ours.kind)) for each in theirs[place:]]
-    parameters = sorted([*theirs[:place], ours, *later], key=lambda each: each.kind)
-    return signature.replace(parameters=parameters), name
+        place = len(theirs)
+        ours, take_door = _by_dependency(theirs, _dependency(gate))
+    elif place < len(theirs):  # Before their first dependency, to see it fail.
+        ours, take_door = _by_dependency(theirs, _watchful_door(gate))
+    else:
+        ours, take_door = _by_parameters(theirs)
+    later = [each.replace(kind=max(each.kind, Parameter.KEYWORD_ONLY)) for each in theirs[place:]]
+    parameters = sorted([*theirs[:place], *ours, *later], key=lambda each: each.kind)
+    return signature.replace(parameters=parameters), take_door
 
 
-def _is_dependency(parameter: inspect.Parameter) -> bool:
-    marks = (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
-    return any(isinstance(mark, params.Depends) for mark in marks)
+def _by_dependency(
+    theirs: list[Parameter], dependency: Callable[..., Any]
+) -> tuple[list[Parameter], TakeDoor]:
+    name = f"ratelimit_door_{len(theirs)}"
+    ours = Parameter(name, Parameter.KEYWORD_ONLY, default=Depends(dependency))
+    return [ours], lambda arguments: arguments.pop(name, None)
 
 
-async def _door(connection: HTTPConnection, response: Response) -> StarletteDoor:
-    return StarletteDoor(connection, response)
+def _by_parameters(theirs: list[Parameter]) -> tuple[list[Parameter], TakeDoor]:
+    """These cost far less than a dependency. FastAPI fills one of each kind, so we share theirs."""
+    ours = []
+
+    def taker(kind: type) -> Callable[[dict[str, Any]], Any]:
+        for each in theirs:
+            if _asks_for(each, kind):
+                return methodcaller("get", each.name)
+        name = f"ratelimit_{kind.__name__.lower()}"
+        ours.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind))
+        return methodcaller("pop", name, None)
+
+    take_connection, take_response = taker(HTTPConnection), taker(Response)
+
+    def take_door(arguments: dict[str, Any]) -> StarletteDoor | None:
+        connection, response = take_connection(arguments), take_response(arguments)
+        return None if connection is None else StarletteDoor(connection, response)
+
+    return ours, take_door
+
+
+def _annotation(parameter: Parameter) -> tuple[Any, ...]:
+    """Its type, then any marks."""
+    annotation = getattr(parameter.annotation, "__value__", parameter.annotation)
+    return get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
+
+
+def _may_depend(parameter: Parameter) -> bool:
+    """An annotation that could not be read may hold a dependency too."""
+    kind, *marks = _annotation(parameter)
+    depends = any(isinstance(mark, params.Depends) for mark in (parameter.default, *marks))
+    return depends or isinstance(kind, str | ForwardRef)
+
+
+def _asks_for(parameter: Parameter, kind: type) -> bool:
+    """`Request` and `WebSocket` are connections, but FastAPI fills each of them apart."""
+    bases = getattr(_annotation(parameter)[0], "__mro__", ())
+    return kind in bases and Request not in bases and WebSocket not in bases
 
 
 def _watchful_door(gate: Gate) -> Callable[..., AsyncIterator[StarletteDoor]]:

@@ -1,18 +1,19 @@
 """The Flask extension, and how `@limiter.limit` meets a Flask view."""
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Collection, Iterable
+import threading
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any, NoReturn
 
 from ratelimit.core.errors import needs_extra
-from ratelimit.core.steps import Steps, run
+from ratelimit.core.steps import Steps, finished, run
 from ratelimit.frameworks import Framework
 from ratelimit.http.body import LeasedBody
 from ratelimit.http.exemptions import Exemption
-from ratelimit.http.gate import Gate, Refusal
+from ratelimit.http.gate import Gate
 from ratelimit.http.misplaced import Watch
+from ratelimit.http.refusal import Refusal
 from ratelimit.http.rules import Rule
 from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import UNKNOWN_ROUTE, Route
@@ -21,13 +22,20 @@ from ratelimit.wsgi import WsgiVisit
 
 with needs_extra("flask"):
     from flask import Blueprint, Flask, Response, abort, current_app, g, request
-    from flask.signals import got_request_exception, request_finished
+    from flask.signals import got_request_exception
 
     from ratelimit.frameworks.werkzeug import Adapter
 
 
 _OWNER = "ratelimit.door"  # In the environ: the door that is to complete the response.
+_COMPLETES = "ratelimit.completes"  # Among the app's extensions.
 _IN_APP = Framework(None)  # We run inside the app, so need no help to reach it.
+
+# Quicker than going through the proxies.
+_current_app = current_app._get_current_object  # type: ignore[attr-defined]
+_current_request = request._get_current_object  # type: ignore[attr-defined]
+
+_patching = threading.Lock()
 
 
 class RateLimit:
@@ -54,7 +62,7 @@ class RateLimit:
 
 def guard_blueprint(blueprint: Blueprint, gate: Gate) -> None:
     def on_registration(state: Any) -> None:
-        _Guard.of(state.app)
+        _Guard.of(state.app).has_blueprints = True
 
     blueprint.record(on_registration)
     vars(blueprint).setdefault("ratelimit_gates", []).append(gate)
@@ -65,6 +73,7 @@ class _Guard:
 
     def __init__(self, app: Flask) -> None:
         self.gates: list[Gate] = []
+        self.has_blueprints = False
         self._app = app
         self._check_views = partial(Watch().check, Adapter(app).views)
         self._run_hooks = app.preprocess_request
@@ -79,11 +88,11 @@ class _Guard:
     def _preprocess(self) -> Any:
         self._check_views()
         door = FlaskDoor()
-        gates = deque(self.gates)
-        for name in reversed(door.visit.request().blueprints):
+        gates = self.gates.copy()
+        for name in reversed(door.visit.request().blueprints) if self.has_blueprints else ():
             gates += getattr(self._app.blueprints[name], "ratelimit_gates", ())
         while gates and not gates[0].needs_user:
-            door.admit(gates.popleft())
+            door.admit(gates.pop(0))
         try:
             return self._run_hooks()
         finally:  # The hooks may load the user. What they turn away still counts.
@@ -95,22 +104,20 @@ class FlaskDoor:
     reached = False
 
     def __init__(self) -> None:
-        current = request._get_current_object()  # type: ignore[attr-defined]
+        current = _current_request()
         self.visit = FlaskVisit(current)
         self.tally = Tally.of(current.environ)
         if self.tally.claim():
             current.environ[_OWNER] = self
+            if _COMPLETES not in (app := _current_app()).extensions:
+                _complete_responses(app)
 
     def admit(self, gate: Gate) -> None:
         if refusal := run(gate.admit(self.visit, self.tally)):
             self.refuse(refusal, None)
 
-    def run(self, steps: Steps[Any]) -> Any:
-        return run(steps)
-
-    def arun(self, steps: Steps[Any]) -> Awaitable[Any]:
-        """Flask gives each async view a new loop, which would need a new connection."""
-        return asyncio.to_thread(run, steps)
+    def carry(self, steps: Steps[Any], awaited: bool) -> Steps[Any]:
+        return _in_thread(steps) if awaited else steps
 
     def refuse(self, refusal: Refusal, view: object) -> NoReturn:
         if refusal.custom is None:
@@ -118,31 +125,44 @@ class FlaskDoor:
         abort(current_app.make_response(refusal.custom))
 
     def answered(self, result: Any) -> Steps[Any]:
-        yield from ()
-        return result
+        return finished(result)
 
     def failed(self, error: BaseException) -> Steps[None]:
         return self.tally.release()
 
 
-@request_finished.connect
-def _complete(app: Flask, response: Response) -> None:
-    """This signal comes after the app's own hooks, which may change or replace the response."""
-    environ = request.environ
+def _in_thread(steps: Steps[Any]) -> Steps[Any]:
+    """Flask gives each async view a new loop, which would need a new connection."""
+    return (yield run, lambda steps: asyncio.to_thread(run, steps), steps)
+
+
+def _complete_responses(app: Flask) -> None:
+    """After the app's own hooks, which may change or replace the response."""
+    with _patching:
+        if _COMPLETES not in app.extensions:
+            run_hooks = app.process_response
+            app.process_response = lambda response: _completed(run_hooks(response))  # type: ignore[method-assign]
+            app.extensions[_COMPLETES] = True
+
+
+def _completed(response: Response) -> Response:
+    environ = _current_request().environ
+    # The door keeps the visit alive, which a stream may still ask for its key.
     door = environ.get(_OWNER) if response.is_streamed else environ.pop(_OWNER, None)
     if door is None:
-        return
+        return response
     tally = door.tally
     if tally.conditions:
         run(tally.respond(response.status_code, response.headers))
     # Setting costs more than adding, and only `on_limited` may have put them there already.
     put = response.headers.add if response.status_code == 200 else response.headers.set
-    for name, value in tally.headers():
+    for name, value in tally.headers().items():
         put(name, value)
     if tally.leases and response.is_streamed:
         response.response = LeasedBody(response.response, response.headers, tally)
     elif tally.leases:
         run(tally.release())
+    return response
 
 
 @got_request_exception.connect
@@ -156,7 +176,10 @@ class FlaskVisit(WsgiVisit):
         self._request = request
         self._framework = _IN_APP
         self._environ = request.environ
-        self.method, self.path, self.root = request.method, request.path, request.root_path
+        self.method = request.method
+
+    def place(self) -> tuple[str, str]:
+        return self._request.root_path, self._request.path
 
     def user(self) -> object:
         user = g.get("user") or getattr(self._request, "user", None)
@@ -170,7 +193,8 @@ class FlaskVisit(WsgiVisit):
         rule = self._request.url_rule
         if rule is None:
             return UNKNOWN_ROUTE
-        return Route(self.root + rule.rule, current_app.view_functions.get(rule.endpoint))
+        view = current_app.view_functions.get(rule.endpoint)
+        return Route(self._request.root_path + rule.rule, view)
 
     def views(self) -> Collection[object]:
         return Adapter(current_app).views()

@@ -229,7 +229,8 @@ class Limiter:
         if not isinstance(decision, Decision):
             raise TypeError(f"decision must be the Decision of a hit, not {decision!r}")
         checks = decision._hit.checks
-        indexes = [i for i in decision._covered(shadows=True) if checks[i][0].kind != SLOTS]
+        covered = range(len(checks)) if decision._indexes is None else decision._indexes
+        indexes = [i for i in covered if checks[i][0].kind != SLOTS]
         if cost is None:
             return self.engine.amend(decision._hit, indexes, 0, final=True)
         if cost > MAX_AMOUNT:

@@ -1,15 +1,14 @@
 """How `@limiter.limit` meets a Starlette or FastAPI view."""
 
-from collections.abc import Awaitable
 from typing import Any
 
 from ratelimit.asgi import AsgiVisit, Receive, Scope, Send, completing, refuse
 from ratelimit.core.errors import needs_extra
-from ratelimit.core.steps import Steps, arun, blocking_await, resolved, run
+from ratelimit.core.steps import Steps, arun, blocking_await, resolved
 from ratelimit.core.wrapping import to_the_end
-from ratelimit.http.gate import Refusal
-from ratelimit.http.headers import merged
+from ratelimit.http.headers import merged, merged_raw
 from ratelimit.http.misplaced import layers
+from ratelimit.http.refusal import Refusal
 from ratelimit.http.tally import Tally
 
 with needs_extra("starlette"):
@@ -35,16 +34,8 @@ class StarletteDoor:
         self.tally = Tally.of(scope)
         self.reached = False  # The view has been called.
 
-    def run(self, steps: Steps[Any]) -> Any:
-        """A sync view has a thread, but its request and any async store belong to the loop."""
-        token = blocking_await.set(anyio.from_thread.run)
-        try:
-            return run(steps)
-        finally:
-            blocking_await.reset(token)
-
-    def arun(self, steps: Steps[Any]) -> Awaitable[Any]:
-        return arun(steps)
+    def carry(self, steps: Steps[Any], awaited: bool) -> Steps[Any]:
+        return steps if awaited else _for_the_loop(steps)
 
     def refuse(self, refusal: Refusal, view: object) -> Steps[Any]:
         """Only what an endpoint returns is sent. A dependency or a helper has to raise."""
@@ -53,10 +44,10 @@ class StarletteDoor:
             return self._answer(refusal)
         by_class, _ = scope.get("starlette.exception_handlers", ({}, {}))
         by_class[_Refused] = _answer_refusal
-        raise _Refused(refusal.status, dict(self.tally.headers()), self._answer(refusal))
+        raise _Refused(refusal.status, self.tally.headers(), self._answer(refusal))
 
     def _answer(self, refusal: Refusal) -> Steps[Any]:
-        response = refusal.custom or Response(refusal.body, refusal.status, dict(refusal.headers))
+        response = refusal.custom or Response(refusal.body, refusal.status, refusal.headers)
         if not isinstance(response, Response):
             raise TypeError(f"on_limited must return a Response, not a {type(response).__name__}")
         response = yield from self.answered(response)
@@ -82,7 +73,8 @@ class StarletteDoor:
             self.stamp(response)
         if tally.leases and isinstance(result, Response) and not hasattr(result, "body"):
             return _Leased(result, tally)
-        yield from tally.release()
+        if tally.leases:
+            yield from tally.release()
         return result
 
     def failed(self, error: BaseException) -> Steps[None]:
@@ -99,7 +91,16 @@ class StarletteDoor:
             raise stamped.with_traceback(error.__traceback__) from error.__cause__
 
     def stamp(self, response: Response) -> None:
-        response.raw_headers[:] = merged(response.raw_headers, self.tally.raw_headers())
+        response.raw_headers[:] = merged_raw(response.raw_headers, self.tally.headers())
+
+
+def _for_the_loop(steps: Steps[Any]) -> Steps[Any]:
+    """A sync view has a thread, but its request and any async store belong to the loop."""
+    token = blocking_await.set(anyio.from_thread.run)
+    try:
+        return (yield from steps)
+    finally:
+        blocking_await.reset(token)
 
 
 class _Refused(HTTPException):

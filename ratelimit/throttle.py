@@ -9,7 +9,8 @@ from ratelimit.core.leases import Lease
 from ratelimit.core.rates import check_cost
 from ratelimit.core.steps import Steps, resolved
 from ratelimit.core.wrapping import F, guarded
-from ratelimit.http.rules import BoundRule, Rule, name_of
+from ratelimit.http.bound import BoundRule, name_of
+from ratelimit.http.rules import Rule
 
 if TYPE_CHECKING:
     from ratelimit.limiter import Limiter

@@ -4,14 +4,16 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, cast
 
 from ratelimit.core.steps import Steps, arun, run
 from ratelimit.core.wrapping import F, is_async
-from ratelimit.http.gate import Gate, Refusal
+from ratelimit.http.bound import BoundRule, name_of
+from ratelimit.http.gate import Gate
 from ratelimit.http.misplaced import Decoration, layers
-from ratelimit.http.rules import BoundRule, Rule, name_of
+from ratelimit.http.refusal import Refusal
+from ratelimit.http.rules import Rule
 from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import Visit
 from ratelimit.limiter import Limiter
@@ -26,9 +28,8 @@ class Door(Protocol):
     tally: Tally
     reached: bool
 
-    def run(self, steps: Steps[Any]) -> Any: ...
-
-    def arun(self, steps: Steps[Any]) -> Awaitable[Any]: ...
+    def carry(self, steps: Steps[Any], awaited: bool) -> Steps[Any]:
+        """The same steps, made fit for where this framework runs a sync or an awaited view."""
 
     def refuse(self, refusal: Refusal, view: object) -> Steps[Any]:
         """Raise, or give what the view returns instead."""
@@ -92,40 +93,40 @@ def _wrap(target: Callable[..., Any], gate: Gate) -> Callable[..., Any]:
     # FastAPI goes by the innermost function too, whatever plain wrappers stand between.
     kinds = (function, inspect.unwrap(function))
     streams = any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in kinds)
-    awaited = any(map(is_async, kinds)) and not streams
-    injected = ""
+    hides_coroutine = any(map(is_async, kinds))
+    from_fastapi: Callable[[dict[str, Any]], Any] | None = None
 
-    def serve(door: Door, call: Callable[[], Any]) -> Steps[Any]:
+    def serve(door: Door, call: Callable[[], Any], awaited: bool) -> Steps[Any]:
         decoration.in_use = door.reached = True
-        if refusal := (yield door.run, door.arun, gate.admit(door.visit, door.tally)):
-            return (yield door.run, door.arun, door.refuse(refusal, wrapper))
+        if refusal := (yield from door.carry(gate.admit(door.visit, door.tally), awaited)):
+            return (yield from door.carry(door.refuse(refusal, wrapper), awaited))
         try:
             result = yield _call, _acall, call
         except GeneratorExit:
             raise
         except BaseException as error:
-            yield door.run, door.arun, door.failed(error)
+            yield from door.carry(door.failed(error), awaited)
             raise
-        return (yield door.run, door.arun, door.answered(result))
+        return (yield from door.carry(door.answered(result), awaited))
 
     def sync_view(*args: Any, **kwargs: Any) -> Any:
-        door = kwargs.pop(injected, None)
+        door = from_fastapi and from_fastapi(kwargs)
         call = functools.partial(function, *args, **kwargs)
-        if door is None:
-            return run(serve(_door(args, kwargs, function), call))
-        if streams:  # A dependency has decided.
+        if door and streams:  # A dependency has decided.
             return call()
-        return arun(serve(door, call)) if awaited else run(serve(door, call))
+        if door and hides_coroutine:
+            return arun(serve(door, call, True))
+        return run(serve(door or _door(args, kwargs, function), call, False))
 
     async def async_view(*args: Any, **kwargs: Any) -> Any:
-        door = kwargs.pop(injected, None) or _door(args, kwargs, function)
-        return await arun(serve(door, functools.partial(function, *args, **kwargs)))
+        door = (from_fastapi and from_fastapi(kwargs)) or _door(args, kwargs, function)
+        return await arun(serve(door, functools.partial(function, *args, **kwargs), True))
 
     wrapper: Any = functools.wraps(target)(async_view if is_async(function) else sync_view)
     if "fastapi" in sys.modules:
         from ratelimit.fastapi import injecting
 
-        wrapper.__signature__, injected = injecting(function, gate, streams=streams)
+        wrapper.__signature__, from_fastapi = injecting(function, gate, streams=streams)
     wrapper.ratelimit = Limited(wrapper, function, gate)
     decoration = Decoration(target, wrapper)
     return cast("Callable[..., Any]", wrapper)

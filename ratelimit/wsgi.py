@@ -10,9 +10,10 @@ from ratelimit.core.steps import run
 from ratelimit.frameworks import Framework, framework_of
 from ratelimit.http.body import LeasedBody, Rewindable
 from ratelimit.http.exemptions import Exemption
-from ratelimit.http.gate import Gate, Refusal
-from ratelimit.http.headers import Headers, merged
+from ratelimit.http.gate import Gate
+from ratelimit.http.headers import merged
 from ratelimit.http.misplaced import Watch
+from ratelimit.http.refusal import Refusal
 from ratelimit.http.rules import Rule
 from ratelimit.http.tally import OnLimited, Tally
 from ratelimit.http.visit import Route, Visit
@@ -47,9 +48,11 @@ class RateLimitMiddleware:
         if not owner:
             return app(environ, start_response)
 
-        sent: Headers = []
+        sent: list[tuple[str, str]] = []
 
-        def start_completed(status: str, headers: Headers, exc_info: Any = None) -> Any:
+        def start_completed(
+            status: str, headers: list[tuple[str, str]], exc_info: Any = None
+        ) -> Any:
             if tally.conditions:
                 run(tally.respond(int(status[:3]), headers))
             sent[:] = merged(headers, tally.headers())
@@ -64,7 +67,8 @@ class RateLimitMiddleware:
 
     def _app_for(self, refusal: Refusal) -> Any:
         def app(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-            start_response(f"{refusal.status} {HTTPStatus(refusal.status).phrase}", refusal.headers)
+            status = f"{refusal.status} {HTTPStatus(refusal.status).phrase}"
+            start_response(status, list(refusal.headers.items()))
             return [refusal.body]
 
         return app if refusal.custom is None else self._framework.wsgi_app(refusal.custom)
@@ -78,8 +82,10 @@ class WsgiVisit(Visit):
         self._environ = environ
         self._framework = framework
         self.method = environ["REQUEST_METHOD"].upper()
-        self.root = _text(environ.get("SCRIPT_NAME", ""))
-        self.path = _text(environ.get("PATH_INFO", ""))
+
+    def place(self) -> tuple[str, str]:
+        environ = self._environ
+        return _text(environ.get("SCRIPT_NAME", "")), _text(environ.get("PATH_INFO", ""))
 
     def header(self, name: str) -> str | None:
         return self._environ.get("HTTP_" + name.upper().replace("-", "_"))
@@ -106,7 +112,7 @@ class WsgiVisit(Visit):
         return self._framework.in_app(function, *args)
 
     def route(self) -> Route:
-        return self._framework.route(self.method, self.path, self._environ)
+        return self._framework.route(self.method, self.place()[1], self._environ)
 
     def views(self) -> Collection[object]:
         return self._framework.views()

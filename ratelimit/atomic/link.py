@@ -54,7 +54,9 @@ class Link:
 
     def run(self, operation: str, keys: Sequence[str], *args: Value) -> Steps[Any]:
         """For a script that may run twice and do no harm."""
-        return self.runner.run(Call(script(f"atomic/{operation}"), keys, texts(*args)))
+        call = Call(script(f"atomic/{operation}"), keys, texts(*args))
+        call.kilobytes = sum(map(len, call.args)) // 1024
+        return self.runner.run(call)
 
     def run_once(self, operation: str, keys: Sequence[str], *args: Value) -> Steps[bytes]:
         """For a script that uses lua/lib/receipts.lua. The first key is the tool's own.

@@ -13,8 +13,8 @@ UNLIMITED = sys.maxsize
 # A slot frees when some work ends, which no one can foresee, so callers are told to look again.
 SLOT_RETRY = SECOND
 
-# The counter to show, what remains of it, and in microseconds, `retry_after` and `reset_after`.
-Tightest: TypeAlias = tuple[Counter | None, int, int, int]
+# The counter to show, `remaining`, `retry_after` and `reset_after` in microseconds, and `banned`.
+Tightest: TypeAlias = tuple[Counter | None, int, int, int, bool]
 
 
 class Decision:
@@ -71,21 +71,16 @@ class Decision:
 
     @property
     def banned(self) -> bool:
-        checks, reply = self._hit.checks, self._hit.reply
-        return any(reply[3 * i + 2] and checks[i][0].kind == BAN for i in self._covered())
+        return self._shown()[4]
 
     def explain(self) -> str:
-        if self.allowed:
+        _, _, retry, _, banned = self._shown()
+        if not retry:
             return "Within the rate limit."
-        if self.retry_after == math.inf:
-            return "Banned." if self.banned else "This costs more than the rate limit ever allows."
-        cause = "Banned" if self.banned else "Rate limit exceeded"
-        return f"{cause}. Try again in {math.ceil(self.retry_after)} s."
-
-    def _covered(self, *, shadows: bool = False) -> list[int]:
-        if self._indexes is not None:
-            return self._indexes
-        return [i for i, check in enumerate(self._hit.checks) if shadows or not check[0].shadow]
+        if retry == FOREVER:
+            return "Banned." if banned else "This costs more than the rate limit ever allows."
+        cause = "Banned" if banned else "Rate limit exceeded"
+        return f"{cause}. Try again in {math.ceil(retry / SECOND)} s."
 
     def _fields(self) -> dict[str, Any]:
         names = ("allowed", "limit", "remaining", "retry_after", "reset_after", "degraded")
@@ -133,8 +128,8 @@ def _tightest(hit: Hit, indexes: list[int] | None) -> Tightest:
         if tighter:
             shown, remaining, retry, reset = counter, left, wait, more
     if banned:
-        return shown, 0, max(retry, banned), max(retry, banned)
-    return shown, remaining, retry, reset
+        return shown, 0, max(retry, banned), max(retry, banned), True
+    return shown, remaining, retry, reset, False
 
 
 def _seconds(microseconds: int) -> float:

@@ -1,10 +1,7 @@
-"""What a client is told: the rate-limit headers, and the body of a refusal."""
+"""The rate-limit headers."""
 
-import json
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from http import HTTPStatus
-from typing import Any, AnyStr, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 from urllib.parse import quote
 
 from ratelimit.core.counters import SLOTS
@@ -13,9 +10,7 @@ from ratelimit.core.rates import SECOND
 from ratelimit.core.store import FOREVER
 
 HeaderStyle: TypeAlias = Literal["x-ratelimit", "draft-10"] | None
-Headers: TypeAlias = list[tuple[str, str]]
-
-PROBLEM_JSON = "application/problem+json"
+Headers: TypeAlias = dict[str, str]  # Names are in lower case.
 
 # For the OpenAPI schema: each header's type and meaning.
 DESCRIPTIONS: dict[HeaderStyle, dict[str, tuple[str, str]]] = {
@@ -34,38 +29,42 @@ DESCRIPTIONS: dict[HeaderStyle, dict[str, tuple[str, str]]] = {
 
 def headers_for(decision: Decision, style: HeaderStyle) -> Headers:
     """Times are rounded up, so that a client who waits as told is admitted."""
-    headers: Headers = []
-    counter, remaining, retry, reset = decision._shown()
+    counter, remaining, retry, reset, _ = decision._shown()
     reset = 0 if reset == FOREVER else reset
-    if counter and style == "x-ratelimit":
-        headers = [
-            ("x-ratelimit-limit", str(counter.capacity)),
-            ("x-ratelimit-remaining", str(remaining)),
-            ("x-ratelimit-reset", str(_up(decision._hit.reply[0] + reset))),
-        ]
-    elif counter and style:
+    if not (counter and style):
+        headers = {}
+    elif style == "x-ratelimit":
+        headers = {
+            "x-ratelimit-limit": f"{counter.capacity}",
+            "x-ratelimit-remaining": f"{remaining}",
+            "x-ratelimit-reset": f"{_up(decision._hit.reply[0] + reset)}",
+        }
+    else:
         name = quote(counter.policy.title, safe=" /:;,.=()", errors="replace")
         span = 'qu="concurrent-requests"' if counter.kind == SLOTS else f"w={_up(counter.window)}"
-        headers = [
-            ("ratelimit-policy", f'"{name}";q={counter.amount};{span}'),
-            ("ratelimit", f'"{name}";r={remaining};t={_up(reset)}'),
-        ]
+        headers = {
+            "ratelimit-policy": f'"{name}";q={counter.amount};{span}',
+            "ratelimit": f'"{name}";r={remaining};t={_up(reset)}',
+        }
     if 0 < retry < FOREVER:
-        headers.append(("retry-after", str(_up(retry))))
+        headers["retry-after"] = f"{_up(retry)}"
     return headers
 
 
-def merged(theirs: Iterable[Sequence[AnyStr]], ours: list[tuple[AnyStr, AnyStr]]) -> list[Any]:
+def merged(theirs: Iterable[tuple[str, str]], ours: Headers) -> list[tuple[str, str]]:
     """Ours replace any of the same name, as `on_limited` or an inner app may have set."""
-    names: dict[Any, Any] = dict(ours)
-    return [*[header for header in theirs if header[0].lower() not in names], *ours]
+    return [*[header for header in theirs if header[0].lower() not in ours], *ours.items()]
 
 
-@lru_cache(maxsize=256)
-def problem(status: int, detail: str) -> bytes:
-    title = HTTPStatus(status).phrase
-    fields = {"type": "about:blank", "title": title, "status": status, "detail": detail}
-    return json.dumps(fields).encode()
+def merged_raw(theirs: Iterable[Sequence[bytes]], ours: Headers) -> list[Any]:
+    """The same, in ASGI's bytes."""
+    headers = []
+    for header in theirs:
+        if header[0].decode("latin-1").lower() not in ours:
+            headers.append(header)
+    for name, value in ours.items():
+        headers.append((name.encode(), value.encode()))
+    return headers
 
 
 def _up(microseconds: int) -> int:

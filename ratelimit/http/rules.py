@@ -1,19 +1,15 @@
-"""A rule as its author writes it, and the same rule bound to a limiter."""
+"""A rule as its author writes it."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
-from ratelimit.core.counters import DEFAULT_LEASE, Algorithm, Check, Policy, limit_text
+from ratelimit.core.counters import DEFAULT_LEASE, Algorithm, Policy
 from ratelimit.core.keys import KeyPart, encode_key
 from ratelimit.core.rates import Duration, Limit, check_cost
-from ratelimit.http.keys import KeySource, by_header, by_ip, by_route, by_user
+from ratelimit.http.keys import by_header, by_ip
 from ratelimit.http.paths import check_pattern
 from ratelimit.http.tally import CountIf
-
-if TYPE_CHECKING:
-    from ratelimit.limiter import Limiter
-
 
 LimitSource: TypeAlias = Limit | Callable[..., Limit | Awaitable[Limit | None] | None] | None
 KeyPartSource: TypeAlias = KeyPart | Callable[[Any], Any]
@@ -99,78 +95,3 @@ class Rule:
             concurrent=self.concurrent,
             lease=self.lease,
         )
-
-
-class BoundRule:
-    def __init__(
-        self, limiter: "Limiter", rule: Rule, place: str, unique: Callable[[str], str]
-    ) -> None:
-        """`place` says where an unnamed rule stands, and `unique` tells two such apart."""
-        limit = rule.limit
-        if limit is None and rule.concurrent is None:
-            limit = limiter.default_limit
-            if limit is None:
-                raise ValueError("there is no limit: give one to the rule, or to Limiter()")
-        self.rule = rule
-        self.limit = limit
-        self.key_parts = rule.key_parts
-        self.methods = rule.methods and {*rule.methods, *(["HEAD"] * ("GET" in rule.methods))}
-        name = rule.name or _describe(limiter, rule, limit, place)
-        if not rule.name:  # A shadow rule must not change the number of the live one beside it.
-            name = unique(f"{name} trial" if rule.shadow else name)
-        self.policy = rule.policy(name, limiter.algorithm)
-        self.policy.title = rule.name or limiter.name or "default"
-        self.counters = None if callable(limit) else self.policy.counters(limit)
-        simple_key = len(self.key_parts) == 1
-        limiter.catalog.add_rule(self.policy, self.counters if simple_key else None)
-
-        self.needs_request = callable(limit) or callable(rule.cost)
-        self.needs_request |= any(_is_users_function(part) for part in self.key_parts)
-        self.needs_user = self.needs_request or by_user in self.key_parts
-        # The parts of the key that name a client.
-        self.client_parts = [
-            index
-            for index, part in enumerate(self.key_parts)
-            if callable(part) and part is not by_route and not rule.shadow
-        ]
-
-    def checks(self, key: str, cost: int, limit: Limit | None) -> list[Check]:
-        counters = self.policy.counters(limit) if self.counters is None else self.counters
-        checks = []
-        for counter in counters:
-            checks.append((counter, key, cost))
-        for counter in self.policy.slots:
-            checks.append((counter, key, 1))
-        return checks
-
-
-def module_name(name: str) -> str:
-    """The same in every worker, however the server started it."""
-    return name.replace("__mp_main__", "__main__")
-
-
-def name_of(function: object) -> str:
-    module = module_name(getattr(function, "__module__", None) or "")
-    name = getattr(function, "__qualname__", None) or type(function).__qualname__
-    return f"{module}.{name.replace('.<locals>', '')}"
-
-
-def _is_users_function(part: object) -> bool:
-    return callable(part) and not isinstance(part, KeySource)
-
-
-def _describe(limiter: "Limiter", rule: Rule, limit: LimitSource, place: str) -> str:
-    """A name that an operator can read. `Rule()` has the limiter's own, so shares its counts."""
-
-    def short(value: object) -> str:
-        return getattr(value, "__name__", type(value).__name__) if callable(value) else f"{value!s}"
-
-    if limit is None:
-        rate = "concurrent"
-    elif callable(limit):
-        rate = short(limit)
-    else:
-        rate = "" if limiter.name and rule.limit is None else limit_text(limit)
-    keys = [short(part) for part in rule.key_parts if rule.key is not by_ip]
-    words = [limiter.name, place, *(rule.methods or ()), *(rule.path or ()), rate, *keys]
-    return " ".join(word for word in words if word)

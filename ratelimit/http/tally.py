@@ -42,12 +42,12 @@ class Tally:
     __slots__ = ("conditions", "decisions", "leases", "on_limited", "owned", "visits")
 
     def __init__(self) -> None:
-        self.decisions: list[tuple[Decision, HeaderStyle]] = []  # Outermost first.
-        self.conditions: list[tuple[CountIf, Engine, Hit, Policy]] = []
-        self.leases: list[Lease] = []
+        self.decisions: tuple[tuple[Decision, HeaderStyle], ...] = ()  # Outermost first.
+        self.conditions: tuple[tuple[CountIf, Engine, Hit, Policy], ...] = ()
+        self.leases: tuple[Lease, ...] = ()
+        self.visits: tuple[weakref.ref[Visit], ...] = ()  # Weak, since each holds this tally.
         self.owned = False
         self.on_limited: OnLimited | None = None
-        self.visits: list[weakref.ref[Visit]] = []  # Weak, since each holds this tally.
 
     @classmethod
     def of(cls, place: MutableMapping[str, Any]) -> "Tally":
@@ -75,17 +75,17 @@ class Tally:
 
     def headers(self) -> Headers:
         """One set, for the tightest decision."""
-        if len(self.decisions) == 1:
-            return headers_for(*self.decisions[0])
-        return headers_for(*min(self.decisions, key=_slack)) if self.decisions else []
-
-    def raw_headers(self) -> list[tuple[bytes, bytes]]:
-        return [(name.encode(), value.encode()) for name, value in self.headers()]
+        if not self.decisions:
+            return {}
+        decision, style = (
+            min(self.decisions, key=_slack) if self.decisions[1:] else self.decisions[0]
+        )
+        return headers_for(decision, style)
 
     def respond(self, status: int, headers: Iterable[tuple[str, str]]) -> Steps[None]:
         """Refund the rules whose `count_if` says that this response does not count."""
         reply = Reply(status, {name.lower(): value for name, value in headers})
-        conditions, self.conditions = self.conditions, []
+        conditions, self.conditions = self.conditions, ()
         for count_if, engine, hit, policy in conditions:
             rates = [i for i in by_policy(hit).get(policy, ()) if hit.checks[i][0].kind != SLOTS]
             try:
@@ -95,14 +95,14 @@ class Tally:
                 _not_refunded.log(exc_info=not isinstance(error, StoreUnavailable))
 
     def release(self) -> Steps[None]:
-        leases, self.leases = self.leases, []
+        leases, self.leases = self.leases, ()
         for lease in leases:
             yield from lease.release()
 
 
 def _slack(entry: tuple[Decision, HeaderStyle]) -> tuple[int, bool, int, int]:
     decision, style = entry
-    counter, remaining, retry, reset = decision._shown()
+    counter, remaining, retry, reset, _ = decision._shown()
     return -retry, style is None or counter is None or counter.kind == SLOTS, remaining, -reset
 
 

@@ -16,14 +16,15 @@ UNKNOWN_ROUTE = Route("(unknown)", None)
 
 
 class Visit(ABC):
-    """To support a framework, subclass this. All but the first three are asked only if needed."""
+    """To support a framework, subclass this. Its methods are called only if a rule needs them."""
 
     method: str
-    path: str  # Within the app.
-    root: str  # Where the app is mounted, or "".
-
     proxies: Proxies
     _client: Client | None = None
+
+    @abstractmethod
+    def place(self) -> tuple[str, str]:
+        """Where the app is mounted, or "", and the request's path within it."""
 
     @abstractmethod
     def header(self, name: str) -> str | None:

@@ -61,8 +61,8 @@ class MemoryStore(EmbeddedStore):
 
     def _load(self, counter: Counter, key: str) -> Count:
         table = self._tables.get(counter.id)
-        count = table.shards[hash(key) % SHARDS].get(key, b"") if table else b""
-        return unpack(counter, count) if isinstance(count, bytes) else count
+        count = table.shards[hash(key) % SHARDS].get(key, 0) if table else 0
+        return unpack(counter, count) if isinstance(count, int) else count
 
     def _save(self, counter: Counter, key: str, count: Count, now: int) -> None:
         table = self._tables.get(counter.id) or self._tables.setdefault(counter.id, _Table(counter))
@@ -157,7 +157,7 @@ class MemoryStore(EmbeddedStore):
         for id in ids:
             table = self._tables.get(id.counter_id)
             if table and id.key in (shard := table.shards[hash(id.key) % SHARDS]):
-                shard[id.key] = b""
+                shard[id.key] = 0
 
     def close(self) -> Steps[None]:
         return DONE

@@ -11,9 +11,9 @@ from ratelimit.stores.algorithms import NUMBERS, Count, Log, Numbers
 
 Integers = array[int] if TYPE_CHECKING else array
 
-# A count that has had one hit, as most have. This is half the size of the live object, and the
-# garbage collector need not visit it. Empty, it is a count that holds nothing.
-Packed: TypeAlias = bytes
+# A count that has had one hit, as most have: three numbers of 8 bytes in one. This is a third the
+# size of the live object, and the garbage collector need not visit it. 0 holds nothing.
+Packed: TypeAlias = int
 
 _entry = Struct("3q").pack
 
@@ -74,16 +74,17 @@ class ArrayLog(Integers, Log):  # type: ignore[misc, valid-type]
 
 def pack(count: Count) -> Packed:
     if isinstance(count, Numbers):
-        return array("d", [count.stamp, count.current, count.previous]).tobytes()
+        return int.from_bytes(array("d", [count.stamp, count.current, count.previous]), "little")
     assert isinstance(count, ArrayLog)
-    return bytes(count)
+    return int.from_bytes(count, "little")
 
 
-def unpack(counter: Counter, packed: Packed = b"") -> Count:
+def unpack(counter: Counter, packed: Packed = 0) -> Count:
+    numbers = packed.to_bytes(24, "little")
     if counter.kind in NUMBERS:
-        stamp, current, previous = array("d", packed) or (0, 0, 0)
+        stamp, current, previous = array("d", numbers)
         return NUMBERS[counter.kind](int(stamp), current, int(previous))
-    log = ArrayLog("q", packed)
+    log = ArrayLog("q", numbers if packed else b"")
     log.head = 0
     log.soonest, _, log.used = log or (0, 0, 0)
     return log

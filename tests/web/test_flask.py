@@ -8,7 +8,7 @@ import pytest
 from flask import Blueprint, Flask, abort, g, request, send_file
 from flask.views import MethodView
 
-from ratelimit import Limiter, Rule, by_route, by_user
+from ratelimit import Limiter, Rule, by_ip, by_route, by_user
 from ratelimit.flask import RateLimit
 
 
@@ -160,3 +160,9 @@ def test_a_slot_is_held_for_a_file_and_not_for_an_error_page(app, limiter):
     with app.test_client().get("/file"):
         assert statuses(app, "/missing") == [429]
     assert statuses(app, "/missing") == [404]
+
+
+def test_a_view_can_ask_for_a_key_under_the_extension(app, limiter):
+    RateLimit(app, limiter=limiter, rules=[Rule("1/minute")])
+    app.get("/", endpoint="index")(lambda: by_ip(request))
+    assert app.test_client().get("/").text == "127.0.0.1"

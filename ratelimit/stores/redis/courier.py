@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,16 +99,18 @@ class Courier:
 
 
 def _merged(calls: Sequence[Call]) -> list[list[Call]]:
-    parcels: list[list[Call]] = []
-    filling: dict[object, list[Call]] = {}
+    kinds: defaultdict[object, list[Call]] = defaultdict(list)
     for call in calls:
         merges = call.shape and not call.asking
         kind = (call.script, call.shape, call.now, call.once, call.slot) if merges else call
-        parcel = filling.get(kind)
-        if parcel is None or len(parcel) * len(call.keys) >= MAX_PARCEL_KEYS:
-            parcel = filling[kind] = []
-            parcels.append(parcel)
-        parcel.append(call)
+        kinds[kind].append(call)
+    parcels = []
+    for alike in kinds.values():
+        while len(alike) > 1 and len(alike) * len(alike[0].keys) > MAX_PARCEL_KEYS:
+            most = max(1, MAX_PARCEL_KEYS // len(alike[0].keys))
+            parcels.append(alike[:most])
+            del alike[:most]
+        parcels.append(alike)
     return parcels
 
 

@@ -8,7 +8,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,6 @@ from ratelimit.stores.redis.courier import Courier
 from ratelimit.stores.redis.scripts import Call
 
 MAX_LOAD = 4000  # On one trip: keys, and kilobytes of values.
-CROWD = 16
 MAX_WAITING = 100_000
 LOOK_AGAIN = 0.05
 OVERDUE = 5  # The carrier keeps the deadline. This is for a user's client that has none.
@@ -31,18 +30,11 @@ class Lane:
         self._courier = courier
         self.waiting: deque[Call] = deque()
 
-    def _join(self, call: Call) -> None:
-        if len(self.waiting) >= MAX_WAITING:
-            raise StoreUnavailable(f"{MAX_WAITING:,} calls are already waiting for Redis")
-        self.waiting.append(call)
-
     def _board(self, batch: list[Call]) -> list[Call]:
         load = 0
         while self.waiting and load < MAX_LOAD:
             batch.append(call := self.waiting.popleft())
-            load += len(call.keys)
-            if not call.shape:
-                load += sum(len(value) for value in call.args if type(value) is bytes) // 1024
+            load += len(call.keys) + call.kilobytes
         return batch
 
     def _abandon(self, error: Exception) -> list[Call]:
@@ -79,7 +71,7 @@ class ThreadLane(Lane):
                 if must_wait := self._is_carried():
                     call.waiter = threading.Lock()
                     call.waiter.acquire()
-                    self._join(call)
+                    self.waiting.append(call)
                 else:
                     self._carrier = call
             if must_wait:
@@ -100,12 +92,14 @@ class ThreadLane(Lane):
 
     def _wake_next(self) -> None:
         """Each wakes the next. Woken all at once, they would only queue for the interpreter."""
-        with suppress(IndexError):
-            while self._answered:
+        while self._answered:
+            try:
                 call, waiter = self._answered.popleft()
-                if call.waiter is waiter:
-                    waiter.release()
-                    return
+            except IndexError:  # Another thread took the last.
+                return
+            if call.waiter is waiter:
+                waiter.release()
+                return
 
     def _is_carried(self) -> bool:
         return self._carrier is not None and self._carrier.waiter is not None
@@ -149,23 +143,28 @@ class LoopLane(Lane):
         self._loop = loop
         self._busy = False
         self._batch: list[Call] = []
+        self._in_company = False  # The last trip was shared, so the next call is hardly alone.
 
     def close(self) -> None:
         if not self._busy:
             self._courier.wire.close()
 
     def send(self, call: Call) -> Awaitable[Any]:
-        if not self._busy:
+        if not (self._busy or self._in_company):
             return self._send_alone(call)
+        if len(self.waiting) >= MAX_WAITING:
+            raise StoreUnavailable(f"{MAX_WAITING:,} calls are already waiting for Redis")
         call.waiter = answer = self._loop.create_future()
-        self._join(call)
+        self.waiting.append(call)
+        if not self._busy:
+            self._carry_on()
         return answer
 
     async def _send_alone(self, call: Call) -> Any:
         self._busy = True
         try:
             if failure := await arun(self._courier.deliver([call])):
-                self._wake(self._abandon(failure))
+                _wake(self._abandon(failure))
             return call.result
         finally:
             self._carry_on()
@@ -183,31 +182,17 @@ class LoopLane(Lane):
     def _drain(self) -> Steps[None]:
         while self.waiting:
             self._batch = batch = [call for call in self._board([]) if not call.waiter.done()]
+            self._in_company = len(batch) > 1
             try:
                 failure = (yield from self._courier.deliver(batch)) if batch else None
             except Exception as error:  # No caller is here to meet it, so all of them do.
                 self.waiting.extend(batch)
                 failure = error
             self._batch = []
-            self._wake(batch + self._abandon(failure) if failure else batch)
-
-    def _wake(self, calls: list[Call]) -> None:
-        for call in calls:
-            if not call.waiter.done():
-                call.waiter.set_result(call.result)
+            _wake(batch + self._abandon(failure) if failure else batch)
 
 
-class LoopLanes:
-    """When one lane is crowded, calls take the other, so Redis and this process work at once."""
-
-    def __init__(self, couriers: Iterable[Courier], loop: asyncio.AbstractEventLoop) -> None:
-        self._current, self._other = (LoopLane(courier, loop) for courier in couriers)
-
-    def send(self, call: Call) -> Awaitable[Any]:
-        if len(self._current.waiting) >= CROWD:
-            self._current, self._other = self._other, self._current
-        return self._current.send(call)
-
-    def close(self) -> None:
-        self._current.close()
-        self._other.close()
+def _wake(calls: list[Call]) -> None:
+    for call in calls:
+        if not call.waiter.done():
+            call.waiter.set_result(call.result)

@@ -7,11 +7,12 @@ from typing import Any
 from ratelimit.core.steps import Steps, blocking_await
 from ratelimit.stores.redis.client_wire import ASYNC_ONLY
 from ratelimit.stores.redis.courier import Courier
-from ratelimit.stores.redis.lanes import LoopLanes, ThreadLane
+from ratelimit.stores.redis.lanes import LoopLane, ThreadLane
 from ratelimit.stores.redis.scripts import Call, Command, texts
 from ratelimit.stores.redis.wires import Wire
 
 MAX_SPARE_WIRES = 8
+CROWD = 24
 
 Loop = asyncio.AbstractEventLoop | None  # None stands for the threads.
 
@@ -28,7 +29,7 @@ class Node:
         self._open_wire = open_wire
         self._hire = hire
         self._threads = ThreadLane(hire(open_wire(False)))
-        self._loops: dict[asyncio.AbstractEventLoop, LoopLanes] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, list[LoopLane]] = {}
         self._spares: dict[Loop, list[Wire]] = {}
         self.send = self._send_through_loop if needs_loop else self._threads.send
 
@@ -43,13 +44,17 @@ class Node:
         return through_loop(send)
 
     def asend(self, call: Call) -> Awaitable[Any]:
+        """When one lane is crowded, calls take the other, so Redis and we work at once."""
         loop = asyncio.get_running_loop()
-        lane = self._loops.get(loop)
-        if lane is None:
-            self._forget_closed_loops()
-            couriers = [self._hire(self._open_wire(True)) for _ in range(2)]
-            lane = self._loops[loop] = LoopLanes(couriers, loop)
-        return lane.send(call)
+        lanes = self._loops.get(loop) or self._open_lanes(loop)
+        if len(lanes[0].waiting) >= CROWD:
+            lanes.reverse()
+        return lanes[0].send(call)
+
+    def _open_lanes(self, loop: asyncio.AbstractEventLoop) -> list[LoopLane]:
+        self._forget_closed_loops()
+        self._loops[loop] = [LoopLane(self._hire(self._open_wire(True)), loop) for _ in range(2)]
+        return self._loops[loop]
 
     def aside(self, commands: Sequence[Command], patience: float) -> Steps[list[Any]]:
         """Send on a connection of its own, so that a slow or blocking command delays no one."""
@@ -69,8 +74,9 @@ class Node:
 
     def close(self) -> None:
         self._threads.close()
-        for lane in list(self._loops.values()):
-            lane.close()
+        for lanes in list(self._loops.values()):
+            for lane in lanes:
+                lane.close()
         spares, self._spares = self._spares, {}
         for wires in spares.values():
             for wire in wires:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import redis
@@ -52,8 +52,17 @@ class Runner:
         self.topology = topology
         self._breaker = breaker
 
-    def run(self, call: Call, deadline: float | None = None, whole: bool = True) -> Steps[Any]:
-        """Unless `whole`, a moving slot raises `SlotMoving` at once, for the caller to split up."""
+    def run(
+        self,
+        call: Call,
+        deadline: float | None = None,
+        whole: bool = True,
+        then: Callable[[Any], Any] | None = None,
+    ) -> Steps[Any]:
+        """Gives the reply, or what `then` makes of it.
+
+        Unless `whole`, a moving slot raises `SlotMoving` at once, for the caller to split up.
+        """
         topology = self.topology
         call.deadline = deadline or time.monotonic() + topology.timeout
         if topology.by_slot:
@@ -77,7 +86,7 @@ class Runner:
                 call.deadline = time.monotonic() + topology.timeout
             else:
                 topology.accepted = True
-                return reply
+                return then(reply) if then else reply
 
     def aside(self, where: str | Node, commands: Sequence[Command], wait: float = 0) -> Steps[Any]:
         """Send plain commands, which may block for `wait` seconds, to a node or a key's node.

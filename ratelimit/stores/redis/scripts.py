@@ -52,6 +52,7 @@ class Call:
         "asking",
         "deadline",
         "keys",
+        "kilobytes",
         "now",
         "once",
         "result",
@@ -80,6 +81,7 @@ class Call:
         self.shape = shape
         self.now = now
         self.once = once
+        self.kilobytes = 0  # Of its values, where they may be large.
         self.slot = 0  # On a cluster, that of its keys.
         self.asking = False  # Its slot is moving, and the old node sent it on.
 

@@ -37,14 +37,9 @@ class RedisStore:
         return bool(self._breaker.outages)
 
     def decide(self, hit: Hit) -> Steps[None]:
-        deadline = time.monotonic() + self._topology.timeout
-        try:
-            if self._topology.by_slot and len({key for _, key, _ in hit.checks}) > 1:
-                yield from self._in_parts(hit, [subject_of(c[1]) for c in hit.checks], deadline)
-            else:
-                hit.answer((yield from self._guarded.run(self._hit_call(hit), deadline, False)))
-        except SlotMoving:
-            yield from self._in_parts(hit, range(len(hit.checks)), deadline)
+        if self._topology.by_slot:
+            return self._decide_by_slot(hit)
+        return self._guarded.run(self._hit_call(hit), then=hit.answer)
 
     def _hit_call(self, hit: Hit) -> Call:
         keys, shape, args, once = [], [], [hex(hit.id)[2:] if hit.id else ""], False
@@ -54,9 +49,20 @@ class RedisStore:
             if counter.kind == BAN:
                 args.append(counter.scope(key))
             else:
-                args.append(str(cost))
+                args.append(f"{cost}")
                 once = once or counter.kind in CONSTANT_MEMORY
-        return Call(self._hit_script, keys, args, tuple(shape), hit.now, once)
+        # The garbage collector soon stops visiting a tuple of text, and never a list.
+        return Call(self._hit_script, tuple(keys), tuple(args), tuple(shape), hit.now, once)
+
+    def _decide_by_slot(self, hit: Hit) -> Steps[None]:
+        deadline = time.monotonic() + self._topology.timeout
+        try:
+            if len({key for _, key, _ in hit.checks}) > 1:
+                yield from self._in_parts(hit, [subject_of(c[1]) for c in hit.checks], deadline)
+            else:
+                hit.answer((yield from self._guarded.run(self._hit_call(hit), deadline, False)))
+        except SlotMoving:
+            yield from self._in_parts(hit, range(len(hit.checks)), deadline)
 
     def _in_parts(self, hit: Hit, groups: Iterable[Hashable], deadline: float) -> Steps[None]:
         def decide(part: Hit) -> Steps[list[int]]:
