@@ -79,7 +79,7 @@ def completing(send: Send, tally: Tally) -> Send:
         kind = message["type"]
         if kind in _STARTS:
             headers = message.get("headers") or ()
-            if tally.conditions:
+            if tally.listeners:
                 headers = list(headers)
                 readable = [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers]
                 await arun(tally.respond(message.get("status", 101), readable))

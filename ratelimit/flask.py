@@ -152,7 +152,7 @@ def _completed(response: Response) -> Response:
     if door is None:
         return response
     tally = door.tally
-    if tally.conditions:
+    if tally.listeners:
         run(tally.respond(response.status_code, response.headers))
     # Setting costs more than adding, and only `on_limited` may have put them there already.
     put = response.headers.add if response.status_code == 200 else response.headers.set

@@ -66,7 +66,7 @@ class StarletteDoor:
             return result
         response = result if isinstance(result, Response) else self._pending
         if response is not None:
-            if tally.conditions:
+            if tally.listeners:
                 route = self._connection.scope.get("route")
                 status = response.status_code or getattr(route, "status_code", None) or 200
                 yield from tally.respond(status, response.headers.items())

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -53,7 +54,7 @@ class RateLimitMiddleware:
         def start_completed(
             status: str, headers: list[tuple[str, str]], exc_info: Any = None
         ) -> Any:
-            if tally.conditions:
+            if tally.listeners:
                 run(tally.respond(int(status[:3]), headers))
             sent[:] = merged(headers, tally.headers())
             return start_response(status, sent, exc_info)
@@ -88,7 +89,7 @@ class WsgiVisit(Visit):
         return _text(environ.get("SCRIPT_NAME", "")), _text(environ.get("PATH_INFO", ""))
 
     def header(self, name: str) -> str | None:
-        return self._environ.get("HTTP_" + name.upper().replace("-", "_"))
+        return self._environ.get(_environ_name(name))
 
     def peer(self, forwarded_for: str | None) -> str:
         address: str = self._environ.get("REMOTE_ADDR") or ""
@@ -116,6 +117,12 @@ class WsgiVisit(Visit):
 
     def views(self) -> Collection[object]:
         return self._framework.views()
+
+
+@cache
+def _environ_name(header: str) -> str:
+    name = header.upper().replace("-", "_")
+    return name if name in ("CONTENT_LENGTH", "CONTENT_TYPE") else f"HTTP_{name}"
 
 
 def _text(value: str) -> str:

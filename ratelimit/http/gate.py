@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from ratelimit.core.catalog import Numbering
@@ -14,9 +15,10 @@ from ratelimit.core.store import Hit, hit_ids
 from ratelimit.http.bound import BoundRule
 from ratelimit.http.exemptions import Exemption, Exemptions
 from ratelimit.http.paths import PathPatterns
+from ratelimit.http.preflights import Preflights
 from ratelimit.http.refusal import UNAVAILABLE, Refusal, too_many
 from ratelimit.http.rules import Rule
-from ratelimit.http.tally import OnLimited, Tally
+from ratelimit.http.tally import OnLimited, Tally, refund_unless
 from ratelimit.http.visit import Visit
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class Gate:
         self.limiter = limiter
         self.rules = rules
         self.on_limited = on_limited
-        self._skips_preflight = skips_preflight
+        self._preflights = Preflights() if skips_preflight else None
         self._exemptions = Exemptions(exempt)
         self.needs_user = bool(self._exemptions.functions) or any(r.needs_user for r in rules)
         self._has_sequel = any(bound.rule.count_if or bound.policy.slots for bound in rules)
@@ -81,8 +83,8 @@ class Gate:
         tally.visits += (weakref.ref(visit),)
         tally.on_limited = self.on_limited or tally.on_limited
         rules = self._rules_for(visit.method, visit.place() if self._by_path else _ANYWHERE)
-        if visit.method == "OPTIONS" and self._skips_preflight and _is_preflight(visit):
-            rules = [bound for bound in rules if bound.methods]
+        if visit.method == "OPTIONS" and self._preflights and rules:
+            rules = self._preflights.counted(rules, visit, tally)
         if rules and self._exemptions.beyond_paths and (yield from self._exemptions.cover(visit)):
             rules = []
 
@@ -115,7 +117,8 @@ class Gate:
         engine = self.limiter.engine
         for bound in rules:
             if bound.rule.count_if:
-                tally.conditions += ((bound.rule.count_if, engine, decision._hit, bound.policy),)
+                terms = bound.rule.count_if, engine, decision._hit, bound.policy
+                tally.listeners += (partial(refund_unless, *terms),)
         if any(bound.policy.slots for bound in rules):
             tally.leases += (Lease(engine, decision),)
 
@@ -138,10 +141,6 @@ class Gate:
             if len(method) + len(path) < 256:
                 self._remembered[request] = rules
         return rules
-
-
-def _is_preflight(visit: Visit) -> bool:
-    return bool(visit.header("access-control-request-method") and visit.header("origin"))
 
 
 def _distinct(checks: list[Check]) -> list[Check]:

@@ -39,11 +39,11 @@ OnLimited: TypeAlias = Callable[[Any, Decision], Any]
 class Tally:
     """The outermost layer that sees the response *owns* the tally, and completes it for all."""
 
-    __slots__ = ("conditions", "decisions", "leases", "on_limited", "owned", "visits")
+    __slots__ = ("decisions", "leases", "listeners", "on_limited", "owned", "visits")
 
     def __init__(self) -> None:
         self.decisions: tuple[tuple[Decision, HeaderStyle], ...] = ()  # Outermost first.
-        self.conditions: tuple[tuple[CountIf, Engine, Hit, Policy], ...] = ()
+        self.listeners: tuple[Callable[[Reply], Steps[None]], ...] = ()
         self.leases: tuple[Lease, ...] = ()
         self.visits: tuple[weakref.ref[Visit], ...] = ()  # Weak, since each holds this tally.
         self.owned = False
@@ -83,21 +83,26 @@ class Tally:
         return headers_for(decision, style)
 
     def respond(self, status: int, headers: Iterable[tuple[str, str]]) -> Steps[None]:
-        """Refund the rules whose `count_if` says that this response does not count."""
         reply = Reply(status, {name.lower(): value for name, value in headers})
-        conditions, self.conditions = self.conditions, ()
-        for count_if, engine, hit, policy in conditions:
-            rates = [i for i in by_policy(hit).get(policy, ()) if hit.checks[i][0].kind != SLOTS]
-            try:
-                if not (yield from resolved(count_if(reply))):
-                    yield from engine.amend(hit, rates, 0, final=True)
-            except Exception as error:  # The view has done its work, and its answer must go out.
-                _not_refunded.log(exc_info=not isinstance(error, StoreUnavailable))
+        listeners, self.listeners = self.listeners, ()
+        for listener in listeners:
+            yield from listener(reply)
 
     def release(self) -> Steps[None]:
         leases, self.leases = self.leases, ()
         for lease in leases:
             yield from lease.release()
+
+
+def refund_unless(
+    count_if: CountIf, engine: Engine, hit: Hit, policy: Policy, reply: Reply
+) -> Steps[None]:
+    rates = [i for i in by_policy(hit).get(policy, ()) if hit.checks[i][0].kind != SLOTS]
+    try:
+        if not (yield from resolved(count_if(reply))):
+            yield from engine.amend(hit, rates, 0, final=True)
+    except Exception as error:  # The view has done its work, and its answer must go out.
+        _not_refunded.log(exc_info=not isinstance(error, StoreUnavailable))
 
 
 def _slack(entry: tuple[Decision, HeaderStyle]) -> tuple[int, bool, int, int]:

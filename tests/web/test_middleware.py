@@ -2,9 +2,16 @@
 
 import collections
 
+import flask
 import pytest
+from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response
+from starlette.routing import Route
 
 from ratelimit import Limiter, Rule, by_header, by_route
+from ratelimit.asgi import RateLimitMiddleware
+from ratelimit.flask import RateLimit
 from ratelimit.http.paths import PathPatterns
 from tests.web import sites
 
@@ -66,6 +73,35 @@ def test_a_preflight_counts_only_where_a_rule_names_options(mounted):
     assert 429 not in get.statuses(3, method="OPTIONS", headers=PREFLIGHT)
     assert get.statuses(2, "/login", "OPTIONS", headers=PREFLIGHT)[1] == 429
     assert get.statuses(2, method="OPTIONS")[1] == 429
+
+
+def test_forged_preflights_cannot_go_on_reaching_a_view(mounted):
+    get = mounted(Rule("2/minute"))
+    forged = {**PREFLIGHT, "x-status": "403"}
+    assert get.statuses(24, method="OPTIONS", headers=forged) == [403] * 22 + [429] * 2
+    assert get(method="OPTIONS", headers=forged, ip="203.0.113.8").status_code == 403
+
+
+def test_a_preflight_with_a_body_counts_at_once(mounted):
+    get = mounted(Rule("1/minute"))
+    assert get.statuses(2, method="OPTIONS", headers=PREFLIGHT, content=b"guess")[1] == 429
+
+
+@pytest.mark.parametrize("answered_by", ["cors", "flask", "no route"])
+def test_answered_preflights_never_count(browse, limiter, answered_by):
+    options = {"limiter": limiter, "rules": [Rule("1/minute")]}
+    if answered_by == "flask":
+        app = flask.Flask(__name__)
+        app.get("/")(lambda: "hello")
+        RateLimit(app, **options)
+    else:
+        inner = Starlette(routes=[Route("/", lambda request: Response())])
+        if answered_by == "cors":
+            inner = CORSMiddleware(inner, allow_origins=["*"], allow_methods=["*"])
+        app = RateLimitMiddleware(inner, **options)
+    get = browse(app)
+    assert 429 not in get.statuses(50, method="OPTIONS", headers=PREFLIGHT)
+    assert get.statuses(2) == [200, 429]
 
 
 def test_a_blocked_client_does_not_move_the_site_wide_count(mounted):

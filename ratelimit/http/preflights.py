@@ -1,0 +1,53 @@
+"""Let CORS preflights by uncounted, but not requests that only dress up as one."""
+
+import time
+from collections import Counter
+from functools import partial
+
+from ratelimit.core.steps import DONE, Steps
+from ratelimit.http.bound import BoundRule
+from ratelimit.http.tally import Reply, Tally
+from ratelimit.http.visit import Visit
+
+GRACE = 20  # An honest client meets the odd redirect or error too.
+MEMORY_SECONDS = 3600
+MAX_ADDRESSES = 100_000
+
+_NO_VIEW_RAN = (204, 404, 405, 429)
+_ANSWERS_OPTIONS = ("allow", "access-control-allow-methods", "access-control-allow-headers")
+
+
+class Preflights:
+    """Some views run on any method, as Django's functions do. Only the response can tell."""
+
+    def __init__(self) -> None:
+        self._reached_views: Counter[str] = Counter()  # By address.
+        self._forgets_at = 0.0
+
+    def counted(self, rules: list[BoundRule], visit: Visit, tally: Tally) -> list[BoundRule]:
+        """Those of the rules that count this OPTIONS request."""
+        if time.monotonic() > self._forgets_at or len(self._reached_views) > MAX_ADDRESSES:
+            self._reached_views.clear()
+            self._forgets_at = time.monotonic() + MEMORY_SECONDS
+        if not _looks_like_one(visit) or self._reached_views[visit.client().key] >= GRACE:
+            return rules
+        tally.listeners += (partial(self._judge, visit.client().key),)
+        return [bound for bound in rules if bound.methods]
+
+    def _judge(self, address: str, reply: Reply) -> Steps[None]:
+        if _may_be_a_views(reply):
+            self._reached_views[address] += 1
+        return DONE
+
+
+def _looks_like_one(visit: Visit) -> bool:
+    if visit.header("transfer-encoding") or (visit.header("content-length") or "0") != "0":
+        return False
+    return bool(visit.header("access-control-request-method") and visit.header("origin"))
+
+
+def _may_be_a_views(reply: Reply) -> bool:
+    status, headers = reply
+    if status in _NO_VIEW_RAN or (status == 200 and headers.get("content-length") == "0"):
+        return False
+    return not any(name in headers for name in _ANSWERS_OPTIONS)
