@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 from typing import NamedTuple, TypeAlias
 
 from ratelimit.core.keys import Key, encode_key
@@ -15,6 +16,7 @@ Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 UNIX = "unix"  # The peer of a Unix socket, which has no address.
 MAX_HOPS = 32
 
+_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([\d.]+):\d+")
 
 
@@ -32,16 +34,17 @@ def _client_at(text: str) -> Client:
     host = text.strip().strip('"')
     if match := _WITH_PORT.fullmatch(host):
         host = match[1] or match[2] or ""
-    try:
-        ip = ipaddress.ip_address(host.partition("%")[0])
-    except ValueError:
+    host = host.partition("%")[0]
+    try:  # Several times as quick as `ipaddress` at reading and writing text.
+        packed = inet_pton(AF_INET6 if ":" in host else AF_INET, host)
+    except (OSError, ValueError):
         return Client(text or UNIX, None)
-    if isinstance(ip, ipaddress.IPv6Address):
-        if ip.ipv4_mapped is None:
-            # One subscriber gets a whole /64, and could take a new address for each request.
-            return Client(f"{ipaddress.IPv6Address(int(ip) >> 64 << 64)}/64", ip)
-        ip = ip.ipv4_mapped
-    return Client(str(ip), ip)
+    packed = packed.removeprefix(_IPV4_MAPPED)
+    if len(packed) == 4:
+        return Client(inet_ntop(AF_INET, packed), ipaddress.IPv4Address(packed))
+    # One subscriber gets a whole /64, and could take a new address for each request.
+    subscriber = inet_ntop(AF_INET6, packed[:8] + bytes(8))
+    return Client(f"{subscriber}/64", ipaddress.IPv6Address(packed))
 
 
 def spellings(key: Key) -> list[str]:
