@@ -94,6 +94,7 @@ class Policy:
         name: str,
         algorithm: str,
         *,
+        title: str | None = None,
         shadow: bool = False,
         ban: Duration | None = None,
         metered: bool = False,
@@ -106,7 +107,7 @@ class Policy:
             raise ValueError(f"name must be text that is not empty, not {name!r}")
         self.name = _stored_name(f"{name} (shadow)" if shadow else name)
         self.label = unquote(self.name)
-        self.title = name  # What clients are told it is called.
+        self.title = title or name  # What clients are told it is called.
         self.kind = KINDS[algorithm]
         self.shadow = shadow
         self.metered = metered  # It has a cost of its own, so `settle` is meant for it.

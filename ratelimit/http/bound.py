@@ -39,8 +39,7 @@ class BoundRule:
         name = rule.name or _describe(limiter, rule, limit, place)
         if not rule.name:  # A shadow rule must not change the number of the live one beside it.
             name = unique(f"{name} trial" if rule.shadow else name)
-        self.policy = rule.policy(name, limiter.algorithm)
-        self.policy.title = rule.name or limiter.name or "default"
+        self.policy = rule.policy(name, limiter.algorithm, limiter.name or "default")
         self.counters = None if callable(limit) else self.policy.counters(limit)
         simple_key = len(self.key_parts) == 1
         limiter.catalog.add_rule(self.policy, self.counters if simple_key else None)

@@ -70,7 +70,7 @@ class Rule:
             check_cost(self.cost)
         if self.count_if is not None and not callable(self.count_if):
             raise TypeError(f"count_if must be a function of the response, not {self.count_if!r}")
-        policy = self.policy("rule", self.algorithm or "token_bucket")
+        policy = self.policy("rule", "token_bucket", "rule")
         if self.limit is not None and not callable(self.limit):
             policy.counters(self.limit)
         elif self.limit is None and self.concurrent and (self.ban or self.count_if):
@@ -85,10 +85,11 @@ class Rule:
     def key_parts(self) -> tuple[KeyPartSource, ...]:
         return self.key if isinstance(self.key, tuple) else (self.key,)
 
-    def policy(self, default_name: str, default_algorithm: str) -> Policy:
+    def policy(self, default_name: str, default_algorithm: str, default_title: str) -> Policy:
         return Policy(
             default_name if self.name is None else self.name,
             self.algorithm or default_algorithm,
+            title=self.name or default_title,
             shadow=self.shadow,
             ban=self.ban,
             metered=self.cost != 1,

@@ -85,14 +85,12 @@ class Topology:
         raise NotImplementedError
 
 
-class Single(Topology):
-    """One server at the URL's address. Its subclasses ask that address where the servers are."""
+class FromUrl(Topology):
+    """Servers that we connect to ourselves, with the URL's options."""
 
     def __init__(self, url: RedisUrl, prefix: str, timeout: float) -> None:
         super().__init__(prefix, timeout)
         self._url = url
-        if not self.can_move:
-            self._primary = self.node_at(url.addresses[0])
 
     def _wires_to(self, address: Address) -> Callable[[bool], Wire]:
         options = {**self._url.options, **_QUIET, "protocol": 2}
@@ -125,7 +123,13 @@ class Single(Topology):
         }
 
 
-class Watched(Single):
+class Single(FromUrl):
+    def __init__(self, url: RedisUrl, prefix: str, timeout: float) -> None:
+        super().__init__(url, prefix, timeout)
+        self._primary = self.node_at(url.addresses[0])
+
+
+class Watched(FromUrl):
     """The primary that the Sentinels name."""
 
     can_move = True
@@ -162,7 +166,7 @@ class Watched(Single):
             client.connection_pool.disconnect(inuse_connections=False)
 
 
-class Cluster(Single):
+class Cluster(FromUrl):
     by_slot = True
     can_move = True
 
@@ -238,5 +242,5 @@ def plan_topology(source: Any, prefix: str, timeout: float) -> Callable[[], Topo
             raise TypeError(f"store must be a URL or a Redis client, not {type(source).__name__}")
         return partial(OwnClient, source, prefix, timeout)
     url = read_url(source)
-    kinds: dict[str, type[Single]] = {"sentinel": Watched, "cluster": Cluster}
+    kinds: dict[str, type[FromUrl]] = {"sentinel": Watched, "cluster": Cluster}
     return partial(kinds.get(url.mode, Single), url, prefix, timeout)
