@@ -52,7 +52,7 @@ class Floor:
 
         def send_with_headers(message):
             if "headers" in message:
-                message["headers"] += [(n.encode(), v.encode()) for n, v in floors.headers(*answer)]
+                message["headers"] += _raw_headers(answer)
             return send(message)
 
         return await self.app(scope, receive, send_with_headers)
@@ -61,13 +61,31 @@ class Floor:
 class FloodFloor:
     """Refuses every request, with an answer that was made beforehand."""
 
-    def __init__(self, app):
+    def __init__(self, app, url):
         self.app = app
         headers = dict(floors.headers(0, 0), **{"retry-after": "60"})
         self.refusal = JSONResponse({"detail": "Rate limit exceeded."}, 429, headers)
 
     def __call__(self, scope, receive, send):
         return (self.refusal if scope["type"] == "http" else self.app)(scope, receive, send)
+
+
+def floor_decorated(view, url):
+    hit = None
+
+    async def limited(request: Request):
+        nonlocal hit
+        hit = hit or await floors.in_loop(urlsplit(url).port)
+        answer = await hit(dict(request.scope["headers"])[b"x-client"])
+        response = await view(request)
+        response.raw_headers += _raw_headers(answer)
+        return response
+
+    return limited
+
+
+def _raw_headers(answer):
+    return [(name.encode(), value.encode()) for name, value in floors.headers(*answer)]
 
 
 def create():
@@ -96,8 +114,10 @@ def create():
             app.add_middleware(slowapi.middleware.SlowAPIASGIMiddleware)
     elif library == "limits.aio":
         app.add_middleware(BareLimits, url=url, limit=limit, client=door[0])
+    elif library == "floor" and door == ["decorator"]:
+        view = floor_decorated(view, url)
     elif library == "floor":
-        app.add_middleware(FloodFloor) if door else app.add_middleware(Floor, url=url)
+        app.add_middleware({"middleware": Floor, "flood": FloodFloor}[door[0]], url=url)
 
     (app.add_api_route if framework == "fastapi" else app.add_route)("/", view)
     return app

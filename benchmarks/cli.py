@@ -48,14 +48,14 @@ def json_line(address, at):
     )
 
 
-def write_log(path, line, client_of):
+def write_log(path, line, client_of, ipv6_one_in=10):
     """A day of requests, each up to a minute out of order."""
     chance = random.Random(0)
     with path.open("w") as log:
         for number in range(LINES):
             client = client_of(chance, number)
             address = f"10.{client >> 16}.{client >> 8 & 255}.{client & 255}"
-            if client % 10 == 9:
+            if client % ipv6_one_in == ipv6_one_in - 1:
                 address = f"2001:db8:{client >> 16:x}:{client & 65535:x}::1"
             log.write(line(address, 1.7e9 + number * 86_400 / LINES + chance.uniform(0, 60)))
     return path
@@ -81,10 +81,12 @@ def measure_replay(report):
         combined = write_log(Path(folder, "combined"), combined_line, few_are_busy)
         as_json = write_log(Path(folder, "json"), json_line, few_are_busy)
         crowd = write_log(Path(folder, "crowd"), combined_line, each_comes_once)
+        ipv6 = write_log(Path(folder, "ipv6"), combined_line, each_comes_once, 1)
         runs = {
             "combined": partial(replay, combined, *limit),
             "JSON lines": partial(replay, as_json, *limit),
             "a new client on each line": partial(replay, crowd, *limit),
+            "a new IPv6 /64 on each line": partial(replay, ipv6, *limit),
             "combined, suggesting limits": partial(replay, combined),
         }
         results = interleaved(runs, TURNS)

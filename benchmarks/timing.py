@@ -1,6 +1,7 @@
 """Time a function of a key from one thread, many threads or many tasks."""
 
 import asyncio
+import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
@@ -8,11 +9,20 @@ from time import perf_counter
 from benchmarks.harness import p99
 
 
-def _figures(times, start, cpu_start):
+def _now():
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return perf_counter(), time.process_time(), usage.ru_nvcsw + usage.ru_nivcsw
+
+
+def _figures(times, start):
+    wall, cpu, switches = (
+        (end - began) / len(times) for began, end in zip(start, _now(), strict=True)
+    )
     return {
-        "µs a hit": (perf_counter() - start) / len(times) * 1e6,
-        "CPU µs": (time.process_time() - cpu_start) / len(times) * 1e6,
+        "µs a hit": wall * 1e6,
+        "CPU µs": cpu * 1e6,
         "p99 µs": p99(times) * 1e6,
+        "switches": switches,
     }
 
 
@@ -30,9 +40,9 @@ def in_threads(hit, keys, threads=1, prepare=lambda: None):
         prepare()
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(hit, keys[: 4 * threads]))  # Connect, and load the scripts.
-            start, cpu = perf_counter(), time.process_time()
+            start = _now()
             shares = pool.map(_each, [hit] * threads, [keys[n::threads] for n in range(threads)])
-            return _figures([seconds for share in shares for seconds in share], start, cpu)
+            return _figures([seconds for share in shares for seconds in share], start)
 
     return sample
 
@@ -48,8 +58,8 @@ def in_tasks(runner, hit, keys, tasks=1, prepare=lambda: None):
         prepare()
         await hit(keys[0])
         await asyncio.gather(*map(hit, keys[:tasks]))
-        times, start, cpu = [], perf_counter(), time.process_time()
+        times, start = [], _now()
         await asyncio.gather(*(work(keys[n::tasks], times) for n in range(tasks)))
-        return _figures(times, start, cpu)
+        return _figures(times, start)
 
     return lambda: runner.run(sample())

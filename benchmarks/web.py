@@ -18,13 +18,14 @@ from ratelimit.flask import RateLimit
 from tests.support.servers import eventually, web_server
 
 RATE = "requests/s"
+WHO = ("ours", "floor", "slowapi")
 DOORS = ("middleware", "decorator")
 
 
 def measure(report, server):
     for framework in ("starlette", "fastapi"):
-        names = ["none", *(f"{who} {door}" for who in ("ours", "slowapi") for door in DOORS)]
-        names += ["limits.aio coredis", "limits.aio redispy", "floor"]
+        names = ["none", *(f"{who} {door}" for who in WHO for door in DOORS)]
+        names += ["limits.aio coredis", "limits.aio redispy"]
         results = _under_wrk(server, framework, names, peers.LIMIT, clients=1000)
         report.table(f"{framework} under wrk", results)
         rate = {name: row[RATE] for name, row in results.items()}
@@ -35,7 +36,7 @@ def measure(report, server):
             ("middleware", "x bare limits.aio", bare, 2),
             ("middleware", "share of no limiter", rate["none"], 0.6),
         ]:
-            ours, floor = rate[f"ours {door}"] / other, rate["floor"] / other
+            ours, floor = rate[f"ours {door}"] / other, rate[f"floor {door}"] / other
             report.target(f"{framework} {door}, {what}", ours, at_least=goal, floor=floor)
 
     names = ["ours middleware", "floor flood", "slowapi middleware", "slowapi decorator"]
@@ -76,7 +77,7 @@ def _under_wrk(server, framework, names, limit, clients):
                 lambda url=url: [httpx.get(url, headers={"x-client": "a"}, timeout=30)]
             )
             has_headers = "x-ratelimit-remaining" in first[0].headers
-            assert has_headers == name.startswith(("ours", "slowapi", "floor")), name
+            assert has_headers == name.startswith(WHO), name
         return interleaved({name: lambda url=url: sample(url) for name, url in urls.items()})
 
 
