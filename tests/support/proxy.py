@@ -13,6 +13,7 @@ class LossyProxy:
         self.lose = lose
         self.hang_up = hang_up  # Otherwise the client is left waiting.
         self.delay = delay  # Seconds added to each round trip.
+        self.stall = lambda request: 0  # Seconds before Redis gets this request.
         self.lost = 0
         self._upstream = port
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -49,6 +50,7 @@ class LossyProxy:
         with suppress(OSError):
             while data := client.recv(1 << 20):
                 latest[:] = data, time.monotonic()
+                time.sleep(self.stall(data))
                 server.sendall(data)
         _close(client, server)
 

@@ -8,7 +8,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -144,13 +144,14 @@ class LoopLane(Lane):
         self._busy = False
         self._batch: list[Call] = []
         self._in_company = False  # The last trip was shared, so the next call is hardly alone.
+        self.twin: Callable[[], LoopLane | None] = lambda: None  # A weak reference.
 
     def close(self) -> None:
         if not self._busy:
             self._courier.wire.close()
 
     def send(self, call: Call) -> Awaitable[Any]:
-        if not (self._busy or self._in_company):
+        if not (self._busy or self._in_company or self._twin_to_follow()):
             return self._send_alone(call)
         if len(self.waiting) >= MAX_WAITING:
             raise StoreUnavailable(f"{MAX_WAITING:,} calls are already waiting for Redis")
@@ -169,18 +170,34 @@ class LoopLane(Lane):
         finally:
             self._carry_on()
 
-    def _carry_on(self, ended: object = None) -> None:
-        """Also after a task that was cancelled, perhaps before it had begun."""
+    def _twin_to_follow(self) -> "LoopLane | None":
+        """A caller who was cancelled may undo its call, and must not overtake it."""
+        twin = self.twin()
+        for call in twin._batch if twin else ():
+            if call.waiter.done():
+                return twin
+        return None
+
+    def _carry_on(self) -> None:
         self.waiting.extendleft(reversed(self._batch))
         self._batch = []
         while self.waiting and self.waiting[0].waiter.done():
             self.waiting.popleft()
         self._busy = bool(self.waiting)
         if self._busy and not self._loop.is_closed():
-            detach(self._drain()).add_done_callback(self._carry_on)
+            detach(self._drain()).add_done_callback(self._recover)
+
+    def _recover(self, drain: asyncio.Task[None]) -> None:
+        """It may have been cancelled even before it had begun."""
+        if drain.cancelled() or drain.exception():
+            self._carry_on()
 
     def _drain(self) -> Steps[None]:
         while self.waiting:
+            if twin := self._twin_to_follow():
+                twin.waiting += self.waiting
+                self.waiting.clear()
+                break
             self._batch = batch = [call for call in self._board([]) if not call.waiter.done()]
             self._in_company = len(batch) > 1
             try:
@@ -190,6 +207,7 @@ class LoopLane(Lane):
                 failure = error
             self._batch = []
             _wake(batch + self._abandon(failure) if failure else batch)
+        self._busy = False
 
 
 def _wake(calls: list[Call]) -> None:

@@ -1,6 +1,7 @@
 """One Redis server, and this process's connections to it."""
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -53,8 +54,9 @@ class Node:
 
     def _open_lanes(self, loop: asyncio.AbstractEventLoop) -> list[LoopLane]:
         self._forget_closed_loops()
-        self._loops[loop] = [LoopLane(self._hire(self._open_wire(True)), loop) for _ in range(2)]
-        return self._loops[loop]
+        first, second = (LoopLane(self._hire(self._open_wire(True)), loop) for _ in range(2))
+        first.twin, second.twin = weakref.ref(second), weakref.ref(first)
+        return self._loops.setdefault(loop, [first, second])
 
     def aside(self, commands: Sequence[Command], patience: float) -> Steps[list[Any]]:
         """Send on a connection of its own, so that a slow or blocking command delays no one."""
