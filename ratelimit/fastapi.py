@@ -5,7 +5,6 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from inspect import Parameter, Signature
-from operator import methodcaller
 from typing import Annotated, Any, ForwardRef, TypeAlias, Unpack, get_args, get_origin
 
 from ratelimit.core.decision import Decision
@@ -28,6 +27,11 @@ with needs_extra("fastapi"):
 __all__ = ["document_limits", "rate_limit"]
 
 TakeDoor: TypeAlias = Callable[[dict[str, Any]], StarletteDoor | None]
+
+_PLAIN = [
+    Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+    for name, kind in [("ratelimit_connection", HTTPConnection), ("ratelimit_response", Response)]
+]
 
 
 def rate_limit(
@@ -54,14 +58,16 @@ def injecting(
     with suppress(NameError):  # FastAPI then resolves what it can.
         signature = inspect.signature(function, eval_str=True)
     theirs = list(signature.parameters.values())
-    place = next((i for i, each in enumerate(theirs) if _may_depend(each)), len(theirs))
+    place = next((i for i, each in enumerate(theirs) if _is_dependency(each)), len(theirs))
     if streams:  # It is never awaited, so a dependency decides, and comes last to know the user.
         place = len(theirs)
         ours, take_door = _by_dependency(theirs, _dependency(gate))
     elif place < len(theirs):  # Before their first dependency, to see it fail.
         ours, take_door = _by_dependency(theirs, _watchful_door(gate))
-    else:
-        ours, take_door = _by_parameters(theirs)
+    elif any(map(_may_rival, theirs)):
+        ours, take_door = _by_dependency(theirs, _door)
+    else:  # Plain parameters cost FastAPI far less than a dependency.
+        ours, take_door = _PLAIN, _take_plain
     later = [each.replace(kind=max(each.kind, Parameter.KEYWORD_ONLY)) for each in theirs[place:]]
     parameters = sorted([*theirs[:place], *ours, *later], key=lambda each: each.kind)
     return signature.replace(parameters=parameters), take_door
@@ -75,25 +81,15 @@ def _by_dependency(
     return [ours], lambda arguments: arguments.pop(name, None)
 
 
-def _by_parameters(theirs: list[Parameter]) -> tuple[list[Parameter], TakeDoor]:
-    """These cost far less than a dependency. FastAPI fills one of each kind, so we share theirs."""
-    ours = []
-
-    def taker(kind: type) -> Callable[[dict[str, Any]], Any]:
-        for each in theirs:
-            if _asks_for(each, kind):
-                return methodcaller("get", each.name)
-        name = f"ratelimit_{kind.__name__.lower()}"
-        ours.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind))
-        return methodcaller("pop", name, None)
-
-    take_connection, take_response = taker(HTTPConnection), taker(Response)
-
-    def take_door(arguments: dict[str, Any]) -> StarletteDoor | None:
-        connection, response = take_connection(arguments), take_response(arguments)
-        return None if connection is None else StarletteDoor(connection, response)
-
-    return ours, take_door
+def _take_plain(arguments: dict[str, Any]) -> StarletteDoor | None:
+    connection = arguments.pop("ratelimit_connection", None)
+    response = arguments.pop("ratelimit_response", None)
+    if (connection is None) != (response is None):
+        raise RuntimeError(
+            "A decorator above @limiter.limit adds a Response or HTTPConnection parameter, and "
+            "FastAPI fills only one of each. Move that decorator below @limiter.limit."
+        )
+    return None if connection is None else StarletteDoor(connection, response)
 
 
 def _annotation(parameter: Parameter) -> tuple[Any, ...]:
@@ -102,17 +98,21 @@ def _annotation(parameter: Parameter) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
 
 
-def _may_depend(parameter: Parameter) -> bool:
-    """An annotation that could not be read may hold a dependency too."""
-    kind, *marks = _annotation(parameter)
-    depends = any(isinstance(mark, params.Depends) for mark in (parameter.default, *marks))
-    return depends or isinstance(kind, str | ForwardRef)
+def _is_dependency(parameter: Parameter) -> bool:
+    marks = (parameter.default, *_annotation(parameter))
+    return any(isinstance(mark, params.Depends) for mark in marks)
 
 
-def _asks_for(parameter: Parameter, kind: type) -> bool:
-    """`Request` and `WebSocket` are connections, but FastAPI fills each of them apart."""
-    bases = getattr(_annotation(parameter)[0], "__mro__", ())
-    return kind in bases and Request not in bases and WebSocket not in bases
+def _may_rival(parameter: Parameter) -> bool:
+    """FastAPI fills one response and one connection, apart from a `Request` or `WebSocket`."""
+    kind = _annotation(parameter)[0]
+    bases = set(getattr(kind, "__mro__", ()))
+    rivals = bool(bases & {Response, HTTPConnection}) and not bases & {Request, WebSocket}
+    return rivals or isinstance(kind, str | ForwardRef)
+
+
+async def _door(connection: HTTPConnection, response: Response) -> StarletteDoor:
+    return StarletteDoor(connection, response)
 
 
 def _watchful_door(gate: Gate) -> Callable[..., AsyncIterator[StarletteDoor]]:

@@ -1,7 +1,6 @@
 """The Flask extension, and how `@limiter.limit` meets a Flask view."""
 
 import asyncio
-import threading
 from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any, NoReturn
@@ -22,20 +21,16 @@ from ratelimit.wsgi import WsgiVisit
 
 with needs_extra("flask"):
     from flask import Blueprint, Flask, Response, abort, current_app, g, request
-    from flask.signals import got_request_exception
+    from flask.signals import got_request_exception, request_finished
 
     from ratelimit.frameworks.werkzeug import Adapter
 
 
 _OWNER = "ratelimit.door"  # In the environ: the door that is to complete the response.
-_COMPLETES = "ratelimit.completes"  # Among the app's extensions.
 _IN_APP = Framework(None)  # We run inside the app, so need no help to reach it.
 
-# Quicker than going through the proxies.
-_current_app = current_app._get_current_object  # type: ignore[attr-defined]
+# Quicker than going through the proxy.
 _current_request = request._get_current_object  # type: ignore[attr-defined]
-
-_patching = threading.Lock()
 
 
 class RateLimit:
@@ -109,8 +104,6 @@ class FlaskDoor:
         self.tally = Tally.of(current.environ)
         if self.tally.claim():
             current.environ[_OWNER] = self
-            if _COMPLETES not in (app := _current_app()).extensions:
-                _complete_responses(app)
 
     def admit(self, gate: Gate) -> None:
         if refusal := run(gate.admit(self.visit, self.tally)):
@@ -136,21 +129,14 @@ def _in_thread(steps: Steps[Any]) -> Steps[Any]:
     return (yield run, lambda steps: asyncio.to_thread(run, steps), steps)
 
 
-def _complete_responses(app: Flask) -> None:
-    """After the app's own hooks, which may change or replace the response."""
-    with _patching:
-        if _COMPLETES not in app.extensions:
-            run_hooks = app.process_response
-            app.process_response = lambda response: _completed(run_hooks(response))  # type: ignore[method-assign]
-            app.extensions[_COMPLETES] = True
-
-
-def _completed(response: Response) -> Response:
+@request_finished.connect
+def _complete(app: Flask, response: Response) -> None:
+    """This signal comes after the app's own hooks, which may change or replace the response."""
     environ = _current_request().environ
     # The door keeps the visit alive, which a stream may still ask for its key.
     door = environ.get(_OWNER) if response.is_streamed else environ.pop(_OWNER, None)
     if door is None:
-        return response
+        return
     tally = door.tally
     if tally.listeners:
         run(tally.respond(response.status_code, response.headers))
@@ -162,7 +148,6 @@ def _completed(response: Response) -> Response:
         response.response = LeasedBody(response.response, response.headers, tally)
     elif tally.leases:
         run(tally.release())
-    return response
 
 
 @got_request_exception.connect

@@ -31,7 +31,6 @@ class FakeClock:
 
 class _NoStore(MemoryStore):
     def _decide(self, hit: Hit, now: int) -> None:
-        hit.id = 0  # Nothing is charged, so there is nothing to refund.
         hit.admit_uncounted(now)
 
 

@@ -83,10 +83,11 @@ class WsgiVisit(Visit):
         self._environ = environ
         self._framework = framework
         self.method = environ["REQUEST_METHOD"].upper()
+        # Django writes its own form of these into the environ.
+        self._root, self._path = environ.get("SCRIPT_NAME", ""), environ.get("PATH_INFO", "")
 
     def place(self) -> tuple[str, str]:
-        environ = self._environ
-        return _text(environ.get("SCRIPT_NAME", "")), _text(environ.get("PATH_INFO", ""))
+        return _text(self._root), _text(self._path)
 
     def header(self, name: str) -> str | None:
         return self._environ.get(_environ_name(name))

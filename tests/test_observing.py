@@ -8,7 +8,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from ratelimit import Limiter
 from ratelimit.otel import Metrics
-from ratelimit.testing import isolated
+from ratelimit.testing import disabled, isolated
 from tests.support.servers import free_port
 
 
@@ -29,6 +29,15 @@ def test_each_hit_gives_a_frozen_event():
         events[0].outcome = "refused"
 
 
+def test_a_disabled_limiter_admits_everything_and_still_reports():
+    events = []
+    limiter = Limiter("1/minute", on_decision=events.append)
+    with disabled(limiter):
+        limiter.settle(limiter.hit("ada"), 5)
+        assert limiter.hit("ada")
+    assert [event.outcome for event in events] == ["allowed"] * 2
+
+
 def test_a_failing_hook_fails_no_hit_and_logs_once(caplog):
     limiter = Limiter("100/minute", on_decision=lambda event: 1 / 0)
     assert all(limiter.hit("ada") for _ in range(50))
@@ -40,9 +49,9 @@ def test_metrics_count_by_rule_and_outcome_and_never_by_key():
     metrics = Metrics(MeterProvider([reader]))
     healthy = Limiter("1/minute", name="api", on_decision=metrics)
     for _ in range(3):
-        healthy.hit("ada")
+        healthy.hit("grace")
     with Limiter("1/s", store=f"redis://127.0.0.1:{free_port()}", on_decision=metrics) as down:
-        down.hit("ada")
+        down.hit("grace")
 
     data = reader.get_metrics_data()
     points = {m.name: m.data.data_points for m in data.resource_metrics[0].scope_metrics[0].metrics}
@@ -53,7 +62,7 @@ def test_metrics_count_by_rule_and_outcome_and_never_by_key():
     }
     assert points["ratelimit.store.duration"][0].count == 3
     assert points["ratelimit.breaker.open"][0].value == 1
-    assert "ada" not in data.to_json()
+    assert "grace" not in data.to_json()
 
 
 def test_the_fixture_gives_a_limiter_a_clean_store_and_a_movable_time(rate_limits):

@@ -106,7 +106,7 @@ class Gate:
             return UNAVAILABLE
         decision = Decision(hit)
         tally.decisions += ((decision, limiter.headers),)
-        if hit.refused and not decision:
+        if not decision:
             return (yield from too_many(decision, visit, tally.on_limited))
         if self._has_sequel:
             self._plan_sequel(rules, decision, tally)

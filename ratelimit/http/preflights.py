@@ -1,7 +1,7 @@
 """Let CORS preflights by uncounted, but not requests that only dress up as one."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 
 from ratelimit.core.steps import DONE, Steps
@@ -11,7 +11,7 @@ from ratelimit.http.visit import Visit
 
 GRACE = 20  # An honest client meets the odd redirect or error too.
 MEMORY_SECONDS = 3600
-MAX_ADDRESSES = 100_000
+MAX_ADDRESSES = 20_000
 
 _NO_VIEW_RAN = (204, 404, 405, 429)
 _ANSWERS_OPTIONS = ("allow", "access-control-allow-methods", "access-control-allow-headers")
@@ -21,7 +21,7 @@ class Preflights:
     """Some views run on any method, as Django's functions do. Only the response can tell."""
 
     def __init__(self) -> None:
-        self._reached_views: Counter[str] = Counter()  # By address.
+        self._reached_views: defaultdict[str, set[object]] = defaultdict(set)  # By address.
         self._forgets_at = 0.0
 
     def counted(self, rules: list[BoundRule], visit: Visit, tally: Tally) -> list[BoundRule]:
@@ -29,15 +29,20 @@ class Preflights:
         if time.monotonic() > self._forgets_at or len(self._reached_views) > MAX_ADDRESSES:
             self._reached_views.clear()
             self._forgets_at = time.monotonic() + MEMORY_SECONDS
-        if not _looks_like_one(visit) or self._reached_views[visit.client().key] >= GRACE:
+        if not _looks_like_one(visit):
             return rules
-        tally.listeners += (partial(self._judge, visit.client().key),)
+        address = visit.client().key
+        if len(self._reached_views[address]) >= GRACE:
+            return rules
+        self._reached_views[address].add(mark := object())  # Until its answer shows otherwise.
+        tally.listeners += (partial(_judge, self._reached_views[address], mark),)
         return [bound for bound in rules if bound.methods]
 
-    def _judge(self, address: str, reply: Reply) -> Steps[None]:
-        if _may_be_a_views(reply):
-            self._reached_views[address] += 1
-        return DONE
+
+def _judge(marks: set[object], mark: object, reply: Reply) -> Steps[None]:
+    if not _may_be_a_views(reply):
+        marks.discard(mark)
+    return DONE
 
 
 def _looks_like_one(visit: Visit) -> bool:

@@ -8,7 +8,7 @@
 --
 -- uses: batch sliding_window constant_memory counts
 
-local counts = { nil, nil }
+local counts = { nil, nil } -- sized for a ban and one rate
 for i = 1, keys_each do
   counts[i] = ARGV[SHAPE + i] == '' and { group = '' } or count_from(ARGV[SHAPE + i])
 end

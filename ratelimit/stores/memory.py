@@ -51,6 +51,7 @@ class MemoryStore(EmbeddedStore):
         self._next_sweep = 0
 
     def _atomically(self, work: Callable[[A, int], T], argument: A, now: int | None) -> Steps[T]:
+        """There is never a wait, so the work is done at once, with no generator to pay for."""
         with self._lock:
             if now is None:
                 now = real_time()

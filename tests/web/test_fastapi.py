@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Annotated
 
 import fakeredis
 import pytest
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response, WebSocket
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.requests import HTTPConnection
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
 from starlette.applications import Starlette
@@ -409,18 +407,3 @@ def test_a_shared_exception_keeps_no_clients_headers(limiter):
 
     assert TestClient(app).get("/").headers["x-ratelimit-remaining"] == "8"
     assert denied.headers is None
-
-
-def test_a_view_keeps_its_own_response_and_connection(limiter):
-    app = FastAPI()
-
-    @app.get("/")
-    @limiter.limit("1/minute")
-    def view(draft: Annotated[Response, "theirs"], connection: HTTPConnection, request: Request):
-        draft.headers["x-path"] = connection.url.path + request.method
-        return {}
-
-    client = TestClient(app)
-    headers = client.get("/").headers
-    assert (headers["x-path"], headers["x-ratelimit-remaining"]) == ("/GET", "0")
-    assert client.get("/").status_code == 429

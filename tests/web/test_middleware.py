@@ -2,8 +2,10 @@
 
 import collections
 
+import django.http
 import flask
 import pytest
+import werkzeug
 from starlette.applications import Starlette
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
@@ -80,6 +82,21 @@ def test_forged_preflights_cannot_go_on_reaching_a_view(mounted):
     forged = {**PREFLIGHT, "x-status": "403"}
     assert get.statuses(24, method="OPTIONS", headers=forged) == [403] * 22 + [429] * 2
     assert get(method="OPTIONS", headers=forged, ip="203.0.113.8").status_code == 403
+
+
+def test_forged_preflights_count_even_if_the_view_raises(browse, limiter):
+    get = browse(sites.MIDDLEWARE["starlette"](limiter=limiter, rules=[Rule("2/minute")]))
+    forged = {**PREFLIGHT, "x-raise": "1"}
+    assert get.statuses(23, method="OPTIONS", headers=forged) == [500] * 22 + [429]
+
+
+def test_a_django_view_finds_its_route_for_any_path(limiter, monkeypatch):
+    def respond(handler, request):
+        return django.http.HttpResponse(by_route(request))
+
+    monkeypatch.setattr("django.core.handlers.base.BaseHandler.get_response", respond)
+    app = sites.MIDDLEWARE["django-wsgi"](limiter=limiter, rules=[Rule("9/minute")])
+    assert werkzeug.Client(app).get("/items/日本").text == "/items/<id>"
 
 
 def test_a_preflight_with_a_body_counts_at_once(mounted):

@@ -2,7 +2,7 @@
 -- pass it to redis.call as a number, or write it with `digits`.
 
 local call, tonumber = redis.call, tonumber
-local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
+local ceil, max, min = math.ceil, math.max, math.min
 
 local function server_time()
   local time = call('TIME')

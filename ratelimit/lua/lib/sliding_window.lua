@@ -7,6 +7,7 @@
 -- let the rest of the script grow past it.
 
 local MAX_TRIM = 1000 -- entries removed by one hit
+local MAX_WALK = 4000 -- entries read to work out one wait
 
 local function member_of(count, id, cost)
   if cost == 1 then return id .. '/' .. count.amount end
@@ -64,7 +65,6 @@ local function log_wait(count, cost)
 
   local leaving = over -- entries that must expire first
   if count.extra > 0 then
-    local MAX_WALK = 4000
     local walked, page, entries = 0, 4, count.used - count.extra
     while over > 0 and walked < min(entries, MAX_WALK) do
       local from = count.expired + walked + 1

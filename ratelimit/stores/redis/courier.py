@@ -31,12 +31,35 @@ class Courier:
         self.wire = wire
         self._by_slot = by_slot
         self._timeout = timeout
+        self._first_patience = timeout * FIRST_TRY
         self._prefix = prefix
         self._name = os.urandom(8).hex()
         self._batches = 0
 
     def deliver(self, calls: Sequence[Call]) -> Steps[Exception | None]:
         """Set each call's result to its answer or an error. Return the failure, if none answers."""
+        parcels, commands = self._pack(calls)
+        tries = 0
+        # However long the calls have queued here, Redis is not to blame before it has had this.
+        patience = self._first_patience
+        while True:
+            try:
+                replies = yield self.wire.step((commands, patience))
+            except FAILURES as error:
+                pause, tries = 0.001 * tries, tries + 1
+                patience = self._patience_after(error, tries, calls[0].deadline - pause)
+                if patience < self._timeout / 10:
+                    _hand_out(parcels, [error] * len(parcels))
+                    return error
+                if pause:
+                    yield sleep(pause)
+            else:
+                if not (lacking := _hand_out(parcels, replies)):
+                    return None
+                parcels, commands = _with_scripts(parcels, commands, lacking)
+                patience, tries = self._first_patience, 0
+
+    def _pack(self, calls: Sequence[Call]) -> tuple[list[Parcel], list[Command]]:
         parcels: list[Parcel] = []
         commands: list[Command] = []
         for parcel in _merged(calls) if len(calls) > 1 else (calls,):
@@ -45,32 +68,7 @@ class Courier:
                 commands.append(("ASKING",))
             commands.append(self._command(parcel, len(parcels)))
             parcels.append(parcel)
-
-        # However long the calls have queued here, Redis is not to blame before it has had this.
-        patience, tries = self._timeout * FIRST_TRY, 0
-        while True:
-            try:
-                replies = yield self.wire.step((commands, patience))
-            except FAILURES as error:
-                pause, tries = 0.001 * tries, tries + 1
-                patience = self._patience_after(error, tries, calls[0].deadline - pause)
-                if patience < self._timeout / 10:
-                    for parcel in parcels:
-                        _hand_out(parcel, error)
-                    return error
-                if pause:
-                    yield sleep(pause)
-                continue
-            lacking = []
-            for place, reply in enumerate(replies):
-                if isinstance(reply, NoScriptError):
-                    lacking.append(place)
-                else:
-                    _hand_out(parcels[place], reply)
-            if not lacking:
-                return None
-            parcels, commands = _with_scripts(parcels, commands, lacking)
-            patience, tries = self._timeout * FIRST_TRY, 0
+        return parcels, commands
 
     def _command(self, parcel: Parcel, place: int) -> Command:
         first = parcel[0]
@@ -91,7 +89,7 @@ class Courier:
         """How long another try may take."""
         if isinstance(error, HOPELESS) or not isinstance(error, LOST):
             return 0
-        first = self._timeout * FIRST_TRY
+        first = self._first_patience
         patience = min(first, deadline - time.monotonic())
         if tries == 1 and not isinstance(error, TimeoutError | redis.TimeoutError):
             return max(patience, self._timeout - first)  # The connection may have died while idle.
@@ -114,15 +112,22 @@ def _merged(calls: Sequence[Call]) -> list[list[Call]]:
     return parcels
 
 
-def _hand_out(parcel: Parcel, reply: Any) -> None:
-    if type(reply) is list and parcel[0].shape:
-        start, length = 0, len(reply) // len(parcel)
-        for call in parcel:
-            answer = reply[start : (start := start + length)]
-            call.result = answer[0] if isinstance(answer[0], Exception) else answer
-    else:
-        for call in parcel:
-            call.result = reply
+def _hand_out(parcels: list[Parcel], replies: list[Any]) -> list[int]:
+    """Returns the places of the parcels whose script Redis lacks, which get nothing yet."""
+    lacking = []
+    for place, reply in enumerate(replies):
+        parcel = parcels[place]
+        if type(reply) is list and parcel[0].shape:
+            start, length = 0, len(reply) // len(parcel)
+            for call in parcel:
+                answer = reply[start : (start := start + length)]
+                call.result = answer[0] if isinstance(answer[0], Exception) else answer
+        elif isinstance(reply, NoScriptError):
+            lacking.append(place)
+        else:
+            for call in parcel:
+                call.result = reply
+    return lacking
 
 
 def _with_scripts(

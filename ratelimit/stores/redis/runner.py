@@ -56,6 +56,7 @@ class Runner:
         self,
         call: Call,
         deadline: float | None = None,
+        *,
         whole: bool = True,
         then: Callable[[Any], Any] | None = None,
     ) -> Steps[Any]:

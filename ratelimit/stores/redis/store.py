@@ -60,7 +60,8 @@ class RedisStore:
             if len({key for _, key, _ in hit.checks}) > 1:
                 yield from self._in_parts(hit, [subject_of(c[1]) for c in hit.checks], deadline)
             else:
-                hit.answer((yield from self._guarded.run(self._hit_call(hit), deadline, False)))
+                call = self._hit_call(hit)
+                yield from self._guarded.run(call, deadline, whole=False, then=hit.answer)
         except SlotMoving:
             yield from self._in_parts(hit, range(len(hit.checks)), deadline)
 
