@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
 
 from benchmarks import floors, peers
 from benchmarks.harness import interleaved
 from benchmarks.timing import in_threads
+from ratelimit.testing import disabled
 
 FOOTPRINT = """
 import gc, psutil
@@ -22,10 +24,14 @@ print((psutil.Process().memory_info().rss - before) / 200_000)
 def measure(report, server):
     def fresh():
         hits = {"ours": peers.ours("memory://").hit, "floor": floors.in_memory()}
+        idle = peers.ours("memory://")
+        stack.enter_context(disabled(idle))
+        hits["ours, counting nothing"] = idle.hit
         return hits | peers.sync_peers("memory://")
 
     keys = peers.keys(30_000)
-    results = interleaved({n: lambda n=n: in_threads(fresh()[n], keys)() for n in fresh()})
+    with ExitStack() as stack:
+        results = interleaved({n: lambda n=n: in_threads(fresh()[n], keys)() for n in fresh()})
     report.table("In memory", results)
     peer = peers.fastest(results)
     report.compare(results, "in memory, x fastest peer", lambda r: peer / r["µs a hit"], at_least=2)
