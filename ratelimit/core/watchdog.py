@@ -17,7 +17,7 @@ from ratelimit.core.logs import Occasional
 from ratelimit.core.steps import Steps, arun, current_loop, in_thread, run
 
 MAX_RENEWERS = 32
-IDLE_SECONDS = 5.0  # The thread ends after this long with nothing to renew.
+IDLE_SECONDS = 5.0  # The thread ends within this long of having nothing to renew.
 
 _failed = Occasional(logging.WARNING, "Could not renew a lease: %s")
 
@@ -43,6 +43,7 @@ class Watchdog:
                 self._wakes_at = watch.due
                 threading.Thread(target=self._main, name="ratelimit-leases", daemon=True).start()
             elif watch.due < self._wakes_at:
+                self._wakes_at = watch.due
                 self._changed.notify()
 
     def drop(self, lease: Renewable) -> None:
@@ -61,7 +62,11 @@ class Watchdog:
     def _next_due(self) -> "list[_Watch] | None":
         with self._changed:
             soonest = min((watch.due for watch in self._watched.copy().values()), default=math.inf)
-            self._wakes_at = min(soonest, time.monotonic() + IDLE_SECONDS)
+            # A time once set stands though its lease has ended, so the next need not wake us.
+            planned = self._wakes_at or 0.0
+            if planned <= time.monotonic():
+                planned = time.monotonic() + IDLE_SECONDS
+            self._wakes_at = min(soonest, planned)
             woken = self._changed.wait(self._wakes_at - time.monotonic())
             for key, watch in self._watched.copy().items():
                 if watch.lease() is None:
