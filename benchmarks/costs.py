@@ -1,6 +1,7 @@
 """Every other call's time, and what each algorithm costs Redis."""
 
 import asyncio
+import compileall
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ import time
 import limits
 import redis
 
+import ratelimit
 from benchmarks import peers
 from benchmarks.harness import interleaved
 from benchmarks.timing import in_threads
@@ -54,6 +56,7 @@ def _imports(report):
         )
         return lambda: {"ms": float(subprocess.check_output([sys.executable, "-c", code])) * 1000}
 
+    compileall.compile_dir(ratelimit.__path__[0], quiet=1)  # As pip has done for the peers.
     modules = ("ratelimit", "asyncio", "limits", "throttled")
     report.table("Import", interleaved({module: importing(module) for module in modules}))
 
