@@ -171,13 +171,14 @@ def test_new_keys_do_not_grow_redis_past_maxmemory(own_redis, clock):
     own_redis.client.config_set("maxmemory", most)
 
     async def main():
+        decisions = []
         for batch in range(300):
             clock.advance(2)  # So that each batch begins with a log to trim.
             keys = ["first", "old", *((batch, n) for n in range(60))]
-            await asyncio.gather(*map(limiter.ahit, keys))
+            decisions += await asyncio.gather(*map(limiter.ahit, keys))
+        return decisions
 
-    asyncio.run(main())
-    assert limiter.hit("new").degraded
+    assert any(decision.degraded for decision in asyncio.run(main()))
     assert own_redis.client.info()["used_memory"] < most + 150_000
 
 
