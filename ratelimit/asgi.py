@@ -9,7 +9,7 @@ from ratelimit.core.wrapping import to_the_end
 from ratelimit.frameworks import Framework, framework_of, send_whole
 from ratelimit.http.exemptions import Exemption
 from ratelimit.http.gate import Gate
-from ratelimit.http.headers import merged_raw
+from ratelimit.http.headers import encoded, merged
 from ratelimit.http.misplaced import Watch
 from ratelimit.http.refusal import Refusal
 from ratelimit.http.rules import Rule
@@ -83,7 +83,7 @@ def completing(send: Send, tally: Tally) -> Send:
                 headers = list(headers)
                 readable = [(n.decode("latin-1"), v.decode("latin-1")) for n, v in headers]
                 await arun(tally.respond(message.get("status", 101), readable))
-            message = {**message, "headers": merged_raw(headers, tally.headers())}
+            message = {**message, "headers": merged(headers, encoded(tally.headers()))}
         elif tally.leases and kind == "http.response.body" and not message.get("more_body"):
             await to_the_end(tally.release())  # Before the client can send its next request.
         await send(message)

@@ -6,7 +6,7 @@ from ratelimit.asgi import AsgiVisit, Receive, Scope, Send, completing, refuse
 from ratelimit.core.errors import needs_extra
 from ratelimit.core.steps import Steps, arun, blocking_await, resolved
 from ratelimit.core.wrapping import to_the_end
-from ratelimit.http.headers import merged, merged_raw
+from ratelimit.http.headers import encoded, merged
 from ratelimit.http.misplaced import layers
 from ratelimit.http.refusal import Refusal
 from ratelimit.http.tally import Tally
@@ -71,9 +71,9 @@ class StarletteDoor:
                 status = response.status_code or getattr(route, "status_code", None) or 200
                 yield from tally.respond(status, response.headers.items())
             self.stamp(response)
-        if tally.leases and isinstance(result, Response) and not hasattr(result, "body"):
-            return _Leased(result, tally)
         if tally.leases:
+            if isinstance(result, Response) and not hasattr(result, "body"):
+                return _Leased(result, tally)
             yield from tally.release()
         return result
 
@@ -91,7 +91,7 @@ class StarletteDoor:
             raise stamped.with_traceback(error.__traceback__) from error.__cause__
 
     def stamp(self, response: Response) -> None:
-        response.raw_headers[:] = merged_raw(response.raw_headers, self.tally.headers())
+        response.raw_headers[:] = merged(response.raw_headers, encoded(self.tally.headers()))
 
 
 def _for_the_loop(steps: Steps[Any]) -> Steps[Any]:

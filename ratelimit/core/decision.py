@@ -109,17 +109,18 @@ def _tightest(hit: Hit, indexes: list[int] | None) -> Tightest:
     remaining, retry, reset, banned = UNLIMITED, 0, 0, 0
     for index in range(len(hit.checks)) if indexes is None else indexes:
         counter = hit.checks[index][0]
-        if (counter.kind == BAN and not hit.refused) or (counter.shadow and indexes is None):
+        if counter.shadow and indexes is None:
             continue
-        left, wait, more = hit.reply[3 * index + 1 : 3 * index + 4]
+        wait = hit.reply[3 * index + 2]
+        wait = FOREVER if wait == NEVER else wait
+        if counter.kind == BAN:
+            banned = wait if wait > banned else banned
+            continue
+        left, more = hit.reply[3 * index + 1], hit.reply[3 * index + 3]
         if wait:
-            wait = FOREVER if wait == NEVER else wait
-            if counter.kind == BAN:
-                banned = max(banned, wait)
-                continue
             wait = min(wait, SLOT_RETRY) if counter.kind == SLOTS else wait
             tighter, more = wait > retry, more if wait == FOREVER else wait
-        elif retry or counter.kind == BAN:
+        elif retry:
             tighter = False
         elif shown and (shown.kind == SLOTS) != (counter.kind == SLOTS):
             tighter = shown.kind == SLOTS  # A rate tells a client more than free slots do.

@@ -48,7 +48,7 @@ class Floods:
         reply[0] += passed
         for place in flood.running:
             reply[place] = reply[place] - passed if reply[place] > passed else 0
-        hit.reply, hit.refused = reply, True
+        hit.answer(reply)
         return True
 
     def note(self, hit: Hit) -> None:

@@ -1,7 +1,7 @@
 """The rate-limit headers."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, AnyStr, Literal, TypeAlias
 from urllib.parse import quote
 
 from ratelimit.core.counters import SLOTS
@@ -51,20 +51,13 @@ def headers_for(decision: Decision, style: HeaderStyle) -> Headers:
     return headers
 
 
-def merged(theirs: Iterable[tuple[str, str]], ours: Headers) -> list[tuple[str, str]]:
+def merged(theirs: Iterable[Sequence[AnyStr]], ours: Mapping[AnyStr, AnyStr]) -> list[Any]:
     """Ours replace any of the same name, as `on_limited` or an inner app may have set."""
     return [*[header for header in theirs if header[0].lower() not in ours], *ours.items()]
 
 
-def merged_raw(theirs: Iterable[Sequence[bytes]], ours: Headers) -> list[Any]:
-    """The same, in ASGI's bytes."""
-    headers = []
-    for header in theirs:
-        if header[0].decode("latin-1").lower() not in ours:
-            headers.append(header)
-    for name, value in ours.items():
-        headers.append((name.encode(), value.encode()))
-    return headers
+def encoded(headers: Headers) -> dict[bytes, bytes]:
+    return {name.encode(): value.encode() for name, value in headers.items()}
 
 
 def _up(microseconds: int) -> int:

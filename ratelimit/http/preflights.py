@@ -31,11 +31,11 @@ class Preflights:
             self._forgets_at = time.monotonic() + MEMORY_SECONDS
         if not _looks_like_one(visit):
             return rules
-        address = visit.client().key
-        if len(self._reached_views[address]) >= GRACE:
+        marks = self._reached_views[visit.client().key]
+        if len(marks) >= GRACE:
             return rules
-        self._reached_views[address].add(mark := object())  # Until its answer shows otherwise.
-        tally.listeners += (partial(_judge, self._reached_views[address], mark),)
+        marks.add(mark := object())  # Until its answer shows otherwise.
+        tally.listeners += (partial(_judge, marks, mark),)
         return [bound for bound in rules if bound.methods]
 
 

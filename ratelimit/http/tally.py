@@ -75,12 +75,9 @@ class Tally:
 
     def headers(self) -> Headers:
         """One set, for the tightest decision."""
-        if not self.decisions:
-            return {}
-        decision, style = (
-            min(self.decisions, key=_slack) if self.decisions[1:] else self.decisions[0]
-        )
-        return headers_for(decision, style)
+        if len(self.decisions) == 1:
+            return headers_for(*self.decisions[0])
+        return headers_for(*min(self.decisions, key=_slack)) if self.decisions else {}
 
     def respond(self, status: int, headers: Iterable[tuple[str, str]]) -> Steps[None]:
         reply = Reply(status, {name.lower(): value for name, value in headers})

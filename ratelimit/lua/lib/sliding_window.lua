@@ -14,6 +14,10 @@ local function member_of(count, id, cost)
   return string.format('%s/%s*%.0f', id, count.amount, cost)
 end
 
+local function cost_of(member)
+  return tonumber(string.match(member, '%*(%d+)$')) or 1
+end
+
 local function set_extra(count, extra)
   call('ZADD', count.key, -1 - extra, '+')
   if extra == 0 then call('ZREM', count.key, '+') end
@@ -49,7 +53,7 @@ local function log_load(count, key)
     if count.expired > 0 then
       local extra = count.extra
       for _, member in ipairs(call('ZRANGE', key, 1, min(count.expired, MAX_TRIM))) do
-        extra = extra - ((string.match(member, '%*(%d+)$') or 1) - 1)
+        extra = extra - (cost_of(member) - 1)
       end
       set_extra(count, extra)
       trim(count)
@@ -70,7 +74,7 @@ local function log_wait(count, cost)
       local from = count.expired + walked + 1
       local members = call('ZRANGE', count.key, from, from + page - 1)
       for _, member in ipairs(members) do
-        walked, over = walked + 1, over - (string.match(member, '%*(%d+)$') or 1)
+        walked, over = walked + 1, over - cost_of(member)
         if over <= 0 then break end
       end
       if #members < page then break end

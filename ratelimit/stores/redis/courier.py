@@ -104,11 +104,9 @@ def _merged(calls: Sequence[Call]) -> list[list[Call]]:
         kinds[kind].append(call)
     parcels = []
     for alike in kinds.values():
-        while len(alike) > 1 and len(alike) * len(alike[0].keys) > MAX_PARCEL_KEYS:
-            most = max(1, MAX_PARCEL_KEYS // len(alike[0].keys))
-            parcels.append(alike[:most])
-            del alike[:most]
-        parcels.append(alike)
+        most = max(1, MAX_PARCEL_KEYS // len(alike[0].keys))
+        for start in range(0, len(alike), most):
+            parcels.append(alike[start : start + most])
     return parcels
 
 

@@ -42,7 +42,7 @@ class RedisStore:
         return self._guarded.run(self._hit_call(hit), then=hit.answer)
 
     def _hit_call(self, hit: Hit) -> Call:
-        keys, shape, args, once = [], [], [hex(hit.id)[2:] if hit.id else ""], False
+        keys, shape, args, once = [], [], [f"{hit.id:x}" if hit.id else ""], False
         for counter, key, cost in hit.checks:
             keys.append(self.layout.key(key, counter.id))
             shape.append(counter.spec)
