@@ -155,13 +155,14 @@ def test_a_hit_decided_in_an_outage_is_refunded_there():
             limiter.ban("ada")
 
 
-def test_calls_past_the_bound_on_waiting_go_to_the_fallback(redis_server, monkeypatch):
+def test_calls_past_the_bound_on_waiting_go_to_the_fallback(redis_server, monkeypatch, caplog):
     async def main():
         limiter = Limiter("99/minute", store=redis_server.url)
         return await asyncio.gather(*(limiter.ahit("ada") for _ in range(20)))
 
     monkeypatch.setattr(lanes, "MAX_WAITING", 9)
     assert [d.degraded for d in asyncio.run(main())] == [False] * 10 + [True] * 10
+    assert caplog.messages == ["9 calls are already waiting for Redis"]
 
 
 def test_new_keys_do_not_grow_redis_past_maxmemory(own_redis, clock):

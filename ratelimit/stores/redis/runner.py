@@ -79,6 +79,10 @@ class Runner:
                 reply = yield node.send, node.asend, call
             except FAILURES as error:
                 reply = error
+            except StoreUnavailable as refusal:  # The lane is full.
+                if self._breaker:
+                    self._breaker.note(refusal)
+                raise
             if isinstance(reply, Exception):
                 hops += 1
                 node = yield from self._redirect(call, node, _classified(reply), hops, whole)
