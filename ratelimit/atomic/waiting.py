@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -14,7 +15,7 @@ from ratelimit.runtime.drivers import Pending, current_loop, run, sleep
 from ratelimit.runtime.errors import StoreUnavailable
 from ratelimit.runtime.forks import per_process
 from ratelimit.runtime.logs import ThrottledLog
-from ratelimit.runtime.threads import in_thread, result_of
+from ratelimit.runtime.threads import NoThread, in_thread, result_of
 from ratelimit.transport.failures import is_permanent
 
 T = TypeVar("T")
@@ -75,13 +76,13 @@ async def _block(connection: SharedConnection, key: str, seconds: float) -> None
         socket_timeout = client.get_connection_kwargs().get("socket_timeout")
         seconds = min(seconds, socket_timeout / 2 if socket_timeout else MAX_BLOCK)
     seconds = max(seconds, MIN_BLOCK)
-    blpop = runner.dedicated(key, [("BLPOP", key, f"{seconds:.3f}")], seconds)
+    blpop = partial(runner.dedicated, key, [("BLPOP", key, f"{seconds:.3f}")], seconds)
     try:
         if client is None or runner.topology.needs_loop:
-            (reply,) = await blpop
+            (reply,) = await blpop()
         else:  # A sync client gets its own thread, so that waiters cannot fill a loop's executor.
-            (reply,) = await result_of(in_thread(lambda: run(blpop)), 2 * MAX_BLOCK)
-    except (StoreUnavailable, TimeoutError) as error:
+            (reply,) = await result_of(in_thread(lambda: run(blpop())), 2 * MAX_BLOCK)
+    except (StoreUnavailable, TimeoutError, NoThread) as error:
         reply = error
     if isinstance(reply, Exception):
         _cannot_block.log(reply)

@@ -7,7 +7,7 @@ import pytest
 
 from ratelimit import StoreUnavailable
 from ratelimit.atomic import Lock, LockTimeout, Queue
-from ratelimit.runtime.threads import in_thread
+from ratelimit.runtime.threads import NoThread, in_thread
 from tests.support.proxy import FaultProxy
 from tests.support.servers import RedisServer, eventually
 
@@ -75,3 +75,11 @@ def test_a_consumer_does_not_wait_out_an_error_that_will_not_pass(redis_server, 
     redis_server.client.set("ratelimit:v1:queue:{mail}", "not a stream")
     with pytest.raises(StoreUnavailable, match="WRONGTYPE"):
         in_thread(Queue("mail", store=url).get).result(10)
+
+
+def test_a_waiter_polls_if_it_can_have_no_thread_to_block_in(redis_server, monkeypatch):
+    def no_thread(work):
+        raise NoThread("can't start new thread")
+
+    monkeypatch.setattr("ratelimit.atomic.waiting.in_thread", no_thread)
+    assert Queue("mail", store=redis_server.client).get(0.2) is None
