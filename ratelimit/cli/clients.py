@@ -144,7 +144,7 @@ def unban(invocation: Invocation, words: tuple[str, ...]) -> Exit:
 
 
 def _bans_only_in_settings(store: Store, key: TypedKey, found: UsageReport) -> list[StoredCount]:
-    """Workers obey these in an outage. An older release's `unban` leaves them behind."""
+    """Bans that a 0.1.0 worker lifted without clearing the copy that workers obey in an outage."""
     marked = {ban.id.key for ban in found.bans if ban.id.name == MANUAL}
     return [
         StoredCount(CountId(each.subject, BAN, 0, MANUAL), 0, 0, time_left(each.ends, real_time()))

@@ -6,14 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
-from typing import TypeVar
 
 import click
 from rich.console import RenderableType
 
 from ratelimit.cli.terminal import console
-
-F = TypeVar("F", bound=Callable[..., object])
+from ratelimit.runtime.wrapping import F
 
 
 class Exit(IntEnum):
@@ -54,7 +52,7 @@ def _store_option(context: click.Context, option: click.Parameter, value: object
 
 
 def shared_options(command: F) -> F:
-    """The group and each subcommand take these, so they may stand on either side of its name."""
+    """Add the options of `Invocation`. They may come before or after the subcommand's name."""
     option = partial(click.option, expose_value=False, callback=_store_option)
     for decorate in (
         option("--json", "as_json", is_flag=True, help="Print JSON."),

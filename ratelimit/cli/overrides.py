@@ -63,11 +63,10 @@ def _set(invocation: Invocation, key: TypedKey, rule: str, limit: str, length: i
     with connected(invocation) as store, users_input():
         ids = run(store.find(None))
         kinds = {id.kind for id in ids if id.name == name}
-        for kind in kinds & ALGORITHMS.keys() if limit != UNLIMITED else ():
-            Policy(rule, ALGORITHMS[kind]).counters(
-                limit
-            )  # Raises if the algorithm cannot take it.
-        # Two rules may count one key differently, so this rule's own counts say most.
+        if limit != UNLIMITED:  # Raise if the rule's algorithm cannot take the limit.
+            for kind in kinds & ALGORITHMS.keys():
+                Policy(rule, ALGORITHMS[kind]).counters(limit)
+        # One rule may hash a key that another does not, so look at this rule's counts first.
         keys = [id.key for id in ids if id.name == name and key.match(id.key)]
         keys = keys or [*(id.key for id in ids), *(each.subject for each in read_overrides(store))]
         stored = [
@@ -156,10 +155,8 @@ def overrides_as_json(found: Sequence[Setting]) -> list[dict[str, object]]:
 def overrides_table(found: Sequence[Setting]) -> Iterator[RenderableType]:
     """A table followed by a blank line, or nothing if there are no overrides."""
     if found:
-        now, rows = (
-            real_time(),
-            table("Overridden", "Rule", "Limit", "Ends in", numbers=("Ends in",)),
-        )
+        now = real_time()
+        rows = table("Overridden", "Rule", "Limit", "Ends in", numbers=("Ends in",))
         for each in found:
             texts = key_text(each.subject), printable(unquote(each.rule)), printable(each.value)
             rows.add_row(*texts, time_text(time_left(each.ends, now)))

@@ -20,8 +20,8 @@ from ratelimit.transport.scripts import Reply, Value
 from ratelimit.transport.slots import SLOTS, tag_of
 
 OLDEST_VERSION = (6, 2)
-TRIPS = 15
-SLOW_TRIP = 0.01
+ROUND_TRIPS = 15
+SLOW_ROUND_TRIP = 0.01
 LARGE_SKEW = 1.0
 NEARLY_FULL = 0.9
 SLOWLOG_ENTRIES = 128
@@ -77,13 +77,13 @@ class _Examination:
 
     def _timing(self) -> Iterator[Finding]:
         trips = []
-        for _ in range(TRIPS):
+        for _ in range(ROUND_TRIPS):
             began = time.perf_counter()
             reply = self._ask("TIME")
             trips.append((time.perf_counter() - began, time.time(), reply))
         typical = statistics.median(length for length, _, _ in trips)
         detail = f"{typical * 1000:.2f} ms from here, which a hit waits for"
-        yield Finding("round trip", "warn" if typical > SLOW_TRIP else "ok", detail)
+        yield Finding("round trip", "warn" if typical > SLOW_ROUND_TRIP else "ok", detail)
 
         length, ended, reply = min(trips, key=lambda trip: trip[0])
         if isinstance(reply, Exception):
@@ -105,6 +105,7 @@ class _Examination:
         return Finding("endpoint", "ok", f"{kind.value}. Different clients {together}.")
 
     def _redirects(self) -> bool:
+        """Whether it answers MOVED for some keys, as a node of a cluster does."""
         subjects = islice(spare_subjects(), REDIRECT_KEYS)
         reads = [("ZCARD", self._store.layout.key(subject, BAN)) for subject in subjects]
         shard = self._shard._replace(key=None)

@@ -22,7 +22,7 @@ from ratelimit.model.rates import SECOND, parse_duration
 from ratelimit.runtime.drivers import run
 from ratelimit.stores.base import SharedStore
 
-Frame = tuple[dict[str, object], list[RenderableType]]
+Frame = tuple[dict[str, object], list[RenderableType]]  # One listing, as JSON and for people.
 
 
 @click.command()
@@ -69,12 +69,11 @@ def _read_rule(store: SharedStore, rule: str) -> UsageReport:
     report = UsageReport.read(store, run(store.find(None)))
     if not rule:
         return report
-    return UsageReport(
-        *(
-            [usage for usage in usages if rule in (rule_of(usage.id) or "").casefold()]
-            for usages in report
-        )
+    counts, bans, pauses = (
+        [each for each in section if rule in (rule_of(each.id) or "").casefold()]
+        for section in report
     )
+    return UsageReport(counts, bans, pauses)
 
 
 def _frame(report: UsageReport, prefix: str, rows: int) -> Frame:

@@ -4,20 +4,19 @@ import ipaddress
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TypeVar
 from uuid import UUID
 
 import click
 
+from ratelimit.cli.invocation import users_input
 from ratelimit.model.keys import MAX_PARTS, encode_key, hashed, parts_of
 from ratelimit.model.stored import CountId
 from ratelimit.runtime.drivers import run
+from ratelimit.runtime.wrapping import F
 from ratelimit.stores.base import Store
 from ratelimit.web.address import client_at, spellings
-
-F = TypeVar("F", bound=Callable[..., object])
 
 _is_digest = re.compile(r"#[0-9a-f]{32}").fullmatch
 # A hash would not hide a number this short, since all of them can be tried.
@@ -35,7 +34,7 @@ def secret_option(command: F) -> F:
     )(command)
 
 
-class KeyPart:
+class _TypedPart:
     """One part of a key, with its plain forms and its hashed form, since it may be a secret."""
 
     def __init__(self, typed: str, secret: bool | None) -> None:
@@ -83,10 +82,8 @@ class TypedKey:
         if secret and len(words) > 1:
             raise click.UsageError("--secret takes a key of one word")
         self._secret = secret
-        try:
-            self._parts = [KeyPart(word, secret) for word in words]
-        except ValueError as error:
-            raise click.UsageError(str(error)) from error
+        with users_input():
+            self._parts = [_TypedPart(word, secret) for word in words]
 
     def find(self, store: Store) -> list[CountId]:
         """The counts and bans of this key, and of compound keys that hold it.

@@ -48,9 +48,9 @@ class ClientResolver:
 
     def client(self, peer: str, forwarded: str, fields: Fields) -> str:
         """The key that `by_ip` would count. Raises `ValueError` if the entry has no client."""
+        # The entry's only host, or "" if it has both a peer and a forwarded address.
         host = peer if forwarded in MISSING else "" if peer else forwarded
         if host not in MISSING and "," not in host and len(host) < MAX_ADDRESS_TEXT:
-            # The entry has only one host, so there is no proxy to judge.
             (self._from_peer if peer else self._from_forwarded)[fields] += 1
             # Plain IPv4 has one spelling, so it needs no parsing.
             return client_at(host).key if host.strip("0123456789.") else host

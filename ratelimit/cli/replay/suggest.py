@@ -30,7 +30,9 @@ def suggest(traffic: Traffic, algorithm: str) -> Iterator[Suggestion]:
     for unit, window in WINDOWS.items():
         if window > max(SECOND, traffic.end - traffic.start):
             break  # A log says nothing of a window that it does not fill.
-        peaks = [(_peak(times, window), times) for _, times in traffic.by_client() if times[1:2]]
+        peaks = [
+            (_peak(times, window), times) for _, times in traffic.by_client() if len(times) > 1
+        ]
         peaks.sort(key=lambda peak: -peak[0])
         for share, one_in in SHARES.items():
             amount = _least_amount(peaks, traffic.clients // one_in, unit, algorithm)
@@ -38,6 +40,7 @@ def suggest(traffic: Traffic, algorithm: str) -> Iterator[Suggestion]:
 
 
 def _peak(times: Sequence[int], window: int) -> int:
+    """The most requests in any one window. Each request can raise the peak by at most one."""
     peak = 0
     for index, time in enumerate(times):
         if time - times[index - peak] < window:
@@ -50,7 +53,8 @@ def _least_amount(peaks: list[Peak], tolerated: int, unit: str, algorithm: str) 
     exact = peaks[tolerated][0] if tolerated < len(peaks) else 1
     if algorithm == "sliding_window":
         return exact
-    # A sliding counter may weigh two windows together. No other refuses a client within its peak.
+    # A limit as high as a client's peak never refuses it. A sliding counter adds up two windows,
+    # so it may need twice the peak.
     slack = 2 if algorithm == "sliding_counter" else 1
 
     def is_enough(amount: int) -> bool:
