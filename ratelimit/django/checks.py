@@ -11,7 +11,7 @@ from django.utils.module_loading import import_string
 
 from ratelimit.django.conf import limiter
 from ratelimit.frameworks.django.framework import PROJECT
-from ratelimit.frameworks.django.outside import project_options
+from ratelimit.frameworks.django.options import project_options
 from ratelimit.frameworks.django.urls import is_routed
 from ratelimit.web.ruleset import RuleSet
 

@@ -3,25 +3,23 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError
 from django.core.signals import setting_changed
-from django.utils.module_loading import import_string
 
-from ratelimit.frameworks.django.outside import project_options
+from ratelimit.frameworks.django.options import project_option, project_options
 from ratelimit.limiter import Limiter
 from ratelimit.runtime.logs import logger
 from ratelimit.web.ruleset import RuleSet
 from ratelimit.web.settings import WebSettings
 
 _MIDDLEWARE_OPTIONS = ("rules", "exempt", "on_limited")
-_DOTTED_PATH_OPTIONS = ("on_limited", "on_decision")
 
 
 class WrongSettings(ImproperlyConfigured, CommandError):  # type: ignore[misc]
-    """A view's decorator may be first to find it. `manage.py` prints this with no traceback."""
+    """`settings.RATELIMIT` is wrong. As a `CommandError`, `manage.py` prints it in one line."""
 
 
 class ProjectLimiter(Limiter):
@@ -54,11 +52,12 @@ class ProjectLimiter(Limiter):
             with _as_configuration_error():
                 rules = project_options().get("rules", None if web.limit else [])
                 exempt = project_options().get("exempt", ())
-                self._site_rules = RuleSet.for_app(web, rules, exempt, _option("on_limited"))
+                on_limited = project_option("on_limited")
+                self._site_rules = RuleSet.for_app(web, rules, exempt, on_limited)
         return self._site_rules
 
     def follow_settings(self, *, setting: str, **details: object) -> None:
-        """Start afresh when a test overrides `RATELIMIT`. Django's `setting_changed` calls this."""
+        """Rebuild when a test overrides `RATELIMIT`. Django's `setting_changed` calls this."""
         if setting != "RATELIMIT":
             return
         with self._build_lock:
@@ -66,7 +65,7 @@ class ProjectLimiter(Limiter):
                 vars(self).pop(self._built.pop(), None)
             self._site_rules = None
             try:
-                if self._web:  # Decorated views hold it, and do not come through this object.
+                if self._web:  # Decorated views use it directly, so they trigger no rebuild.
                     self._build()
             except ImproperlyConfigured as error:  # It is raised again at the next use.
                 logger.error("%s", error)
@@ -77,19 +76,12 @@ class ProjectLimiter(Limiter):
                 return
             with _as_configuration_error():
                 names = project_options().keys() - _MIDDLEWARE_OPTIONS
-                built = Limiter(**{name: _option(name) for name in names})
-            if self._web:
+                built = Limiter(**{name: project_option(name) for name in names})
+            if self._web:  # Decorated views hold this object, so update it in place.
                 vars(self._web).update(vars(built.web), exempted=self._web.exempted)
             built.web = self._web = self._web or built.web
             vars(self).update(vars(built))
             self._built = set(vars(built))
-
-
-def _option(name: str) -> Any:
-    """A settings file often cannot import a function, so it may give a dotted path."""
-    value = project_options().get(name)
-    is_path = name in _DOTTED_PATH_OPTIONS and isinstance(value, str)
-    return import_string(value) if is_path else value
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import Any
 from asgiref.sync import markcoroutinefunction
 
 from ratelimit.frameworks.django.requests import DjangoRequest
+from ratelimit.frameworks.django.views import runs_ninja_operations
 from ratelimit.model.keys import hashed
 from ratelimit.web.decorator import limit_function
 from ratelimit.web.limited import LimitedView
@@ -43,7 +44,7 @@ def prepare(view: LimitedView) -> bool:
 
 def note_operation(request: DjangoRequest, function: object) -> None:
     """Remember it if this function runs one of Ninja's operations."""
-    if getattr(function, "__module__", None) == "ninja.operation":
+    if runs_ninja_operations(function):
         request.raw[_IN_OPERATION] = True
 
 
@@ -72,7 +73,7 @@ def refusal_error(status: int, wait: int | None) -> Exception:
 def _routed_to_ninja(request: DjangoRequest) -> bool:
     """For a function that was limited before Ninja was imported, and so was not prepared."""
     match = request.http.resolver_match
-    return bool(match and match.func.__module__ == "ninja.operation")
+    return bool(match and runs_ninja_operations(match.func))
 
 
 def _takes_request_first(function: Callable[..., Any]) -> bool:

@@ -10,9 +10,9 @@ from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.wsgi import WSGIRequest
 from django.urls import get_resolver
-from django.utils.module_loading import import_string
 
-from ratelimit.frameworks.django import urls
+from ratelimit.frameworks.django import urls, views
+from ratelimit.frameworks.django.options import project_option
 from ratelimit.runtime.logs import logger
 from ratelimit.web import asgi, wsgi
 from ratelimit.web.framework import Framework
@@ -52,20 +52,20 @@ class OutsideDjango(Framework):
         return self._resolved(request).route
 
     def handlers(self, view: Any, method: str | None) -> Iterator[object]:
-        """With DRF's actions, and with what decorators keep out of sight."""
+        """The usual handlers, DRF's actions, and the functions that decorators hold in closures."""
         view_class = getattr(view, "view_class", None) or getattr(view, "cls", None)
-        for found in (super().handlers(view, method), urls.rest_framework_handlers(view, method)):
+        for found in (super().handlers(view, method), views.rest_framework_handlers(view, method)):
             for handler in found:
                 yield handler
                 if view_class and handler is not view:
-                    yield from filter(None, urls.hidden_in(handler, view_class))
+                    yield from filter(None, views.hidden_in(handler, view_class))
 
     def views_in(self, group: Any) -> Iterable[object] | None:
         """The views of a DRF or Ninja router."""
-        return urls.views_in(group)
+        return views.views_in(group)
 
     def paths(self, request: RequestView) -> tuple[str, ...]:
-        """With and without the script name, a format suffix and a language prefix."""
+        """The path with and without the script name, a format suffix and a language prefix."""
         root, path = self.location(request)
         paths: tuple[str, ...] = (path,)
         if urls.may_have_spellings(path, _urlconf(request)):
@@ -117,22 +117,13 @@ class OutsideDjango(Framework):
 
     def error_handler(self, request: RequestView) -> OnLimited | None:
         """The `on_limited` of `settings.RATELIMIT`."""
-        handler = project_options().get("on_limited")
-        found: OnLimited | None = import_string(handler) if isinstance(handler, str) else handler
-        return found
+        handler: OnLimited | None = project_option("on_limited")
+        return handler
 
     def as_app(self, request: Any, response: Any) -> Any:
         """An ASGI or WSGI app that sends Django's response."""
         whole_response = asgi.whole_response if request.is_asgi else wsgi.whole_response
         return whole_response(response.status_code, response.items(), response.content)
-
-
-def project_options() -> dict[str, Any]:
-    """`settings.RATELIMIT`, whose keys may be in capitals like those of Django's own settings."""
-    options = getattr(settings, "RATELIMIT", {})
-    if not isinstance(options, Mapping):
-        raise TypeError(f"it must be a dict such as {{'limit': '100/minute'}}, not {options!r}")
-    return {str(name).lower(): value for name, value in options.items()}
 
 
 def _urlconf(request: RequestView) -> object:

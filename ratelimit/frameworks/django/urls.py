@@ -1,10 +1,7 @@
-"""Django's routes: listing them, resolving a path, and what a route's view really calls."""
+"""Django's routes: listing them, and resolving a path."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial, wraps
-from types import MethodType
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -12,8 +9,7 @@ from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.urls import Resolver404, get_resolver
 from django.utils.translation import get_language_from_path, override
 
-from ratelimit.web.decorator import EXEMPT_MARK, LimitDecorator
-from ratelimit.web.layers import layers
+from ratelimit.frameworks.django.views import ninja_operations
 from ratelimit.web.request import UNKNOWN_ROUTE, Route
 
 _STATIC_MODULES = ("django.views.static", "django.contrib.staticfiles.views")
@@ -32,7 +28,7 @@ def all_routes(resolver: Any, prefix: str = "/") -> Iterator[Route]:
         template = prefix + str(pattern.pattern).removeprefix("^")
         if hasattr(pattern, "url_patterns"):
             yield from all_routes(pattern, template)
-        elif operations := _ninja_operations(pattern.callback):
+        elif operations := ninja_operations(pattern.callback):
             yield from (Route(template, each.view_func, each.methods) for each in operations)
         else:
             yield Route(template, pattern.callback)
@@ -57,7 +53,7 @@ def resolve(path: str, method: str, urlconf: object) -> Resolved:
     if language and template.startswith(prefix := path[: path.find("/", 1) + 1]) and prefix:
         template = template[len(prefix) - 1 :]
         spellings += [spelling[len(prefix) - 1 :] for spelling in (path, *plain)]
-    operations = (each for each in _ninja_operations(match.func) if method in each.methods)
+    operations = (each for each in ninja_operations(match.func) if method in each.methods)
     view = next((operation.view_func for operation in operations), match.func)
     static = getattr(view, "__module__", None) in _STATIC_MODULES
     return Resolved(Route(template, view, static=static), tuple(spellings))
@@ -69,43 +65,6 @@ def is_routed(path: str) -> bool:
     prefixes = [""] + [f"/{code}" for code, _ in settings.LANGUAGES if _has_language_prefixes(None)]
     spellings = (f"{prefix}{path}{end}" for prefix in prefixes for end in ("", "/"))
     return any(resolve(each, "GET", None).route is not UNKNOWN_ROUTE for each in spellings)
-
-
-def rest_framework_handlers(view: Any, method: str | None) -> Iterator[object]:
-    """A ViewSet's class and actions, which `as_view` binds to methods only at each request."""
-    actions = getattr(view, "actions", None)
-    if isinstance(actions, dict) and (viewset := getattr(view, "cls", None)):
-        yield from (viewset, viewset.dispatch)
-        for name, action in {"head": actions.get("get"), **actions}.items():
-            if action and method in (None, name.upper()) and hasattr(viewset, action):
-                yield getattr(viewset, action)
-
-
-def hidden_in(handler: object, view_class: type) -> Iterator[object]:
-    """The function under `@api_view`, and the limits that `method_decorator` applies."""
-    for layer in layers(handler):
-        made_in = getattr(getattr(layer, "__code__", None), "co_qualname", "")
-        if made_in.startswith("api_view."):
-            yield _closure(layer).get("func")
-        elif made_in.startswith("_multi_decorate."):
-            method, decorators = map(_closure(layer).__getitem__, ("method", "decorators"))
-            bound = wraps(method)(partial(MethodType(method, view_class)))
-            yield from (each(bound) for each in decorators if isinstance(each, LimitDecorator))
-            yield getattr(layer, EXEMPT_MARK, None)
-
-
-def views_in(group: Any) -> list[object] | None:
-    """The views of a DRF router, or of a Ninja router or API. None for anything else."""
-    if (routers := sys.modules.get("rest_framework.routers")) and isinstance(
-        group, routers.BaseRouter
-    ):
-        return [viewset for _, viewset, _ in group.registry]
-    ninja = sys.modules.get("ninja")
-    if ninja and isinstance(group, ninja.NinjaAPI | ninja.Router):
-        paths = getattr(group, "path_operations", {}).values()
-        views = [operation.view_func for path in paths for operation in path.operations]
-        return views + [view for _, child, *_ in group._routers for view in views_in(child) or ()]
-    return None
 
 
 def _has_language_prefixes(urlconf: object) -> bool:
@@ -129,17 +88,3 @@ def _without_suffix(path: str, match: Any, urlconf: object) -> dict[str, Any]:
         if same_view and all(match.kwargs.get(k) == v for k, v in other.kwargs.items()):
             found[plain] = other
     return found
-
-
-def _ninja_operations(view: object) -> list[Any]:
-    if "ninja" not in sys.modules or getattr(view, "__module__", None) != "ninja.operation":
-        return []
-    path_view = getattr(view, "__self__", None) or _closure(view).get("self")
-    return list(getattr(path_view, "operations", ()))
-
-
-def _closure(function: Any) -> dict[str, Any]:
-    """Django, DRF and Ninja keep some views only there. tests/frameworks/django covers each."""
-    cells = getattr(function, "__closure__", None) or ()
-    names = function.__code__.co_freevars if cells else ()
-    return {name: cell.cell_contents for name, cell in zip(names, cells, strict=True)}
