@@ -21,7 +21,7 @@ from django.utils.functional import classproperty
 
 from ratelimit.django import limiter
 from ratelimit.frameworks.django.throttles import (
-    Throttled,
+    ThrottleCheck,
     Verdict,
     client_key,
     decide,
@@ -36,7 +36,7 @@ _NO_HISTORY = (
     "{} uses self.history, which ratelimit.drf's throttles do not have. They set the rate-limit "
     "headers themselves, and ratelimit.decision_of(request) tells what remains."
 )
-# A subclass with one of these of its own may change its verdict, so it is decided apart.
+# A subclass that overrides one of these may change its verdict, so it is decided by itself.
 _DECIDING_METHODS = ("allow_request", "throttle_success", "throttle_failure")
 
 
@@ -56,7 +56,7 @@ class SimpleRateThrottle(throttling.SimpleRateThrottle):  # type: ignore[misc]
     _recorded = False
 
     def __init_subclass__(cls, **options: object) -> None:
-        """Refuse a subclass that works on DRF's list of past requests, before it meets one."""
+        """Refuse a subclass that uses `self.history` when it is defined, not at a request."""
         super().__init_subclass__(**options)
         for member in vars(cls).values():
             steps = dis.get_instructions(member) if hasattr(member, "__code__") else ()
@@ -85,13 +85,13 @@ class SimpleRateThrottle(throttling.SimpleRateThrottle):  # type: ignore[misc]
     def allow_request(self, request: Any, view: Any) -> bool:
         """The first of a view's throttles decides for all of them, in one round trip."""
         decided: list[tuple[type, Verdict | None]] = vars(request).get("ratelimit_decided", [])
-        if not decided or decided[0][0] is not type(self):
-            followers = self._followers(view)
-            wanted = [throttle._wanted(request, view) for throttle in (self, *followers)]
-            verdict, *theirs = decide(request, view, limiter.web, wanted)
-            request.ratelimit_decided = [*zip(map(type, followers), theirs, strict=True), *decided]
-        else:
+        if decided and decided[0][0] is type(self):  # An earlier throttle has decided for it.
             _, verdict = decided.pop(0)
+        else:
+            followers = self._followers(view)
+            checks = [throttle._check_for(request, view) for throttle in (self, *followers)]
+            verdict, *theirs = decide(request, view, limiter.web, checks)
+            request.ratelimit_decided = [*zip(map(type, followers), theirs, strict=True), *decided]
         if verdict is None:  # This throttle does not apply to the request.
             return True
         allowed, self._wait, self.key = verdict
@@ -126,7 +126,7 @@ class SimpleRateThrottle(throttling.SimpleRateThrottle):  # type: ignore[misc]
         kinds = [type(each) for each in ours]
         return ours[kinds.index(type(self)) + 1 :] if type(self) in kinds else []
 
-    def _wanted(self, request: Any, view: Any) -> Throttled | None:
+    def _check_for(self, request: Any, view: Any) -> ThrottleCheck | None:
         if self.rate is None or self.num_requests is None:
             return None
         key = self.get_cache_key(request, view)
@@ -136,7 +136,7 @@ class SimpleRateThrottle(throttling.SimpleRateThrottle):  # type: ignore[misc]
         if type(self).parse_rate is SimpleRateThrottle.parse_rate:
             text, first = _parse(self.rate)
             limit = text if first == (self.num_requests, self.duration) else limit
-        return Throttled(f"throttle_{self.scope}", limit, str(key))
+        return ThrottleCheck(f"throttle_{self.scope}", limit, str(key))
 
 
 class AnonRateThrottle(SimpleRateThrottle, throttling.AnonRateThrottle):  # type: ignore[misc]
@@ -156,13 +156,13 @@ class ScopedRateThrottle(SimpleRateThrottle, throttling.ScopedRateThrottle):  # 
         if self.scope:
             self.parse_rate(self.get_rate())
 
-    def _wanted(self, request: Any, view: Any) -> Throttled | None:
+    def _check_for(self, request: Any, view: Any) -> ThrottleCheck | None:
         self.scope = getattr(view, self.scope_attr, None)
         if not self.scope:
             return None
         self.rate = self.get_rate()
         self.num_requests, self.duration = self.parse_rate(self.rate)
-        return super()._wanted(request, view)
+        return super()._check_for(request, view)
 
 
 def _decides_as_usual(kind: type) -> bool:

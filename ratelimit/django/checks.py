@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.conf import settings
-from django.core.checks import Error, Warning
+from django.core.checks import CheckMessage, Error, Warning
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
@@ -23,9 +23,9 @@ _AUTHENTICATING = (
 _CORS = "corsheaders.middleware.CorsMiddleware"
 
 
-def check_project(**options: object) -> list[Any]:
+def check_project(**options: object) -> list[CheckMessage]:
     """Django's messages about the settings, the middleware's place, the throttles and the views."""
-    problems: list[Any] = []
+    problems: list[CheckMessage] = []
     if hasattr(settings, "RATELIMIT") or _positions(OURS):
         try:
             problems += _settings_problems(limiter.site_rules())
@@ -36,31 +36,33 @@ def check_project(**options: object) -> list[Any]:
     return problems + [Error(problem, id="ratelimit.E005") for problem in PROJECT.problems]
 
 
-def middleware_problems(rules: RuleSet) -> Iterator[Any]:
+def middleware_problems(rules: RuleSet) -> Iterator[CheckMessage]:
     """What is wrong with the middleware's place in `MIDDLEWARE`."""
-    for ours in _positions(OURS)[:1]:
-        authenticating = _positions(*_AUTHENTICATING)
-        if rules.uses_user and any(position > ours for position in authenticating):
-            yield Error(
-                f"{OURS} runs before the user is known, so by_user would count by address.",
-                hint=f"In MIDDLEWARE, move it below {settings.MIDDLEWARE[authenticating[-1]]}.",
-                id="ratelimit.E003",
-            )
-        elif rules.uses_user and not authenticating:
-            yield Warning(
-                "A rule counts by_user, but MIDDLEWARE lacks Django's AuthenticationMiddleware.",
-                hint="For users whom DRF or Ninja authenticates, put the limit on the view.",
-                id="ratelimit.W002",
-            )
-        if any(position > ours for position in _positions(_CORS)):
-            yield Warning(
-                "A 429 will have no CORS headers, so a browser's script cannot read it.",
-                hint=f"In MIDDLEWARE, move {OURS} below {_CORS}.",
-                id="ratelimit.W003",
-            )
+    listed = _positions(OURS)
+    if not listed:
+        return
+    authenticating = _positions(*_AUTHENTICATING)
+    if rules.uses_user and any(position > listed[0] for position in authenticating):
+        yield Error(
+            f"{OURS} runs before the user is known, so by_user would count by address.",
+            hint=f"In MIDDLEWARE, move it below {settings.MIDDLEWARE[authenticating[-1]]}.",
+            id="ratelimit.E003",
+        )
+    elif rules.uses_user and not authenticating:
+        yield Warning(
+            "A rule counts by_user, but MIDDLEWARE lacks Django's AuthenticationMiddleware.",
+            hint="For users whom DRF or Ninja authenticates, put the limit on the view.",
+            id="ratelimit.W002",
+        )
+    if any(position > listed[0] for position in _positions(_CORS)):
+        yield Warning(
+            "A 429 will have no CORS headers, so a browser's script cannot read it.",
+            hint=f"In MIDDLEWARE, move {OURS} below {_CORS}.",
+            id="ratelimit.W003",
+        )
 
 
-def _settings_problems(rules: RuleSet) -> Iterator[Any]:
+def _settings_problems(rules: RuleSet) -> Iterator[CheckMessage]:
     listed = _positions(OURS)
     if project_options().get("rules") and not listed:
         yield Error(
@@ -78,7 +80,7 @@ def _settings_problems(rules: RuleSet) -> Iterator[Any]:
     yield from _unrouted_paths(rules)
 
 
-def _unrouted_paths(rules: RuleSet) -> Iterator[Any]:
+def _unrouted_paths(rules: RuleSet) -> Iterator[CheckMessage]:
     """A path with a wildcard or a parameter is not looked up."""
     for path in dict.fromkeys(path for bound in rules.rules for path in bound.rule.path or ()):
         if {"*", "{", "<"}.isdisjoint(path) and PROJECT.routes_version() and not is_routed(path):
@@ -89,7 +91,7 @@ def _unrouted_paths(rules: RuleSet) -> Iterator[Any]:
             )
 
 
-def _unused_settings() -> Iterator[Any]:
+def _unused_settings() -> Iterator[CheckMessage]:
     # The project's views have been imported by now, so this tells if they use that package.
     if "django_ratelimit" not in sys.modules:
         for name in dir(settings):
@@ -101,7 +103,7 @@ def _unused_settings() -> Iterator[Any]:
                 )
 
 
-def _throttle_problems() -> Iterator[Any]:
+def _throttle_problems() -> Iterator[CheckMessage]:
     """The rates of the default throttles, and of those on each view."""
     defaults = getattr(settings, "REST_FRAMEWORK", {}).get("DEFAULT_THROTTLE_CLASSES", ())
     uses: list[tuple[Any, Any]] = [(_imported(entry), None) for entry in defaults]

@@ -43,7 +43,7 @@ class DjangoFramework(OutsideDjango):
         self.call_in_loop = _call_in_loop
 
     def location(self, request: RequestView) -> tuple[str, str]:
-        """As Django has worked it out."""
+        """The script name and the path, as Django has worked them out."""
         return request.location()
 
     def runs_view(self, request: RequestView) -> bool:
@@ -68,15 +68,15 @@ class DjangoFramework(OutsideDjango):
         await sync_to_async(lambda: bool(self.user(request)))()
 
     def call(self, function: Callable[[Any], object], request: RequestView) -> object:
-        """Call it where it may use the ORM."""
+        """Call a user's function where it may use the ORM."""
         return _call_safely(function, request.native)
 
     def call_handler(self, handler: OnLimited, request: RequestView, decision: Decision) -> object:
-        """Call it where it may use the ORM."""
+        """Call `on_limited` where it may use the ORM."""
         return _call_safely(handler, request.native, decision)
 
     async def load_body(self, request: Any) -> None:
-        """Django's handler has."""
+        """Do nothing: Django's handler has already read the body."""
 
     def form(self, request: Any) -> object:
         """The form, or in a DRF view, whatever its parsers read."""
@@ -144,7 +144,7 @@ class DjangoFramework(OutsideDjango):
         if response is None and request.api_view:
             rest_framework.raise_refusal(request, refusal)
         if response is None and ninja.in_operation(request):
-            raise ninja.refusal_error(refusal.status, rest_framework.retry_after(request))
+            raise ninja.refusal_error(refusal.status, request.retry_after())
         if response is None:
             return HttpResponse(refusal.body, status=refusal.status, headers=refusal.headers)
         if not isinstance(response, HttpResponseBase):
@@ -172,7 +172,7 @@ class DjangoFramework(OutsideDjango):
         return response
 
     def defer_release(self, request: DjangoRequest, response: Any) -> object:
-        """Both handlers close a stream when it ends, or when its client leaves."""
+        """Release in a stream's `close`, which Django calls at its end or if the client leaves."""
         if not getattr(response, "streaming", False):
             return None
         close = response.close
@@ -197,8 +197,8 @@ class DjangoFramework(OutsideDjango):
 
 
 class _ViewKind(NamedTuple):
-    awaited: bool
-    api_class: type | None
+    awaited: bool  # Django awaits what the function returns.
+    api_class: type | None  # The DRF view that the function leads to.
 
 
 def _kind(request: DjangoRequest, view: LimitedView) -> _ViewKind:

@@ -56,18 +56,18 @@ def in_operation(request: DjangoRequest) -> bool:
 def user_of(request: DjangoRequest) -> object:
     """What the operation's `auth` gave. Text is hashed, since it is often the token itself."""
     auth = vars(request.http).get("auth")
-    if auth is None or not (in_operation(request) or _routed_to_ninja(request)):
+    if auth is None or auth is True or not (in_operation(request) or _routed_to_ninja(request)):
         return None
-    return hashed(auth) if isinstance(auth, str) else None if auth is True else auth
+    return hashed(auth) if isinstance(auth, str) else auth
 
 
 def refusal_error(status: int, wait: int | None) -> Exception:
     """The error that the API's exception handlers make a response of."""
     from ninja.errors import HttpError, Throttled
 
-    return (
-        Throttled(wait) if status == 429 else HttpError(status, "The rate limiter is unavailable.")
-    )
+    if status == 429:
+        return Throttled(wait)
+    return HttpError(status, "The rate limiter is unavailable.")
 
 
 def _routed_to_ninja(request: DjangoRequest) -> bool:

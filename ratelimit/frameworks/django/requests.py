@@ -5,6 +5,7 @@ from typing import Any
 from django.conf import settings
 
 from ratelimit.web.asgi import AsgiRequest
+from ratelimit.web.headers import headers_for
 from ratelimit.web.request import RequestSource, RequestView
 from ratelimit.web.state import STATE_KEY, RequestState
 from ratelimit.web.wsgi import WsgiRequest
@@ -34,6 +35,11 @@ class DjangoRequest(RequestView):
     def server_user(self) -> object:
         """Whom DRF or Ninja has authenticated by a token, which no middleware can wait for."""
         return bool(vars(self.http).get("auth"))
+
+    def retry_after(self) -> int | None:
+        """The seconds that a refused client is told to wait, or None if waiting will not help."""
+        text = self.state.layers and headers_for(self.state.layers).get("retry-after")
+        return int(text) if text else None
 
     def forget_earlier_calls(self) -> None:
         """Tests often pass one request to a view again and again, and each call must count."""

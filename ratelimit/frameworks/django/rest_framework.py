@@ -10,7 +10,6 @@ from ratelimit.frameworks.django.requests import DjangoRequest, request_view
 from ratelimit.web.admission import admit
 from ratelimit.web.decorator import run_for
 from ratelimit.web.framework import Framework
-from ratelimit.web.headers import headers_for
 from ratelimit.web.layers import layers
 from ratelimit.web.lifecycle import serve
 from ratelimit.web.refusal import ErrorResponse
@@ -66,6 +65,8 @@ async def serve_after_authentication(
 
 
 def _admitting(inherited: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `APIView.initial`, which authenticates, so that the waiting rules decide after it."""
+
     def initial(view: Any, native: Any, *args: Any, **kwargs: Any) -> None:
         try:
             inherited(view, native, *args, **kwargs)
@@ -96,15 +97,9 @@ def raise_refusal(request: DjangoRequest, refusal: ErrorResponse) -> None:
         error = exceptions.APIException("The rate limiter is unavailable.", "unavailable")
         error.status_code, error.wait = refusal.status, 1
         raise error
-    wait = retry_after(request)
+    wait = request.retry_after()
     request.api_view.throttled(request.native, wait)
     raise exceptions.Throttled(wait)  # `throttled` was overridden, and did not raise.
-
-
-def retry_after(request: DjangoRequest) -> int | None:
-    """The seconds that a refused client is told to wait, or None if waiting will not help."""
-    text = request.state.layers and headers_for(request.state.layers).get("retry-after")
-    return int(text) if text else None
 
 
 def status_of(error: Exception, request: DjangoRequest | None = None) -> int | None:

@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
     key: str
 
 
-class Throttled(NamedTuple):
+class ThrottleCheck(NamedTuple):
     """What one throttle counts for this request."""
 
     name: str
@@ -51,9 +51,12 @@ _THROTTLING = _Throttling()
 
 
 def decide(
-    native: Any, view: Any, settings: WebSettings, throttles: Sequence[Throttled | None]
+    native: Any, view: Any, settings: WebSettings, throttles: Sequence[ThrottleCheck | None]
 ) -> list[Verdict | None]:
-    """Charge all the throttles or none, and set the headers. None is one that does not apply."""
+    """Charge all the throttles or none, and set the headers.
+
+    None stands for a throttle that does not apply, both in `throttles` and in the result.
+    """
     applied = [each for each in throttles if each]
     if not applied or not settings.engine.enabled:
         return [None] * len(throttles)
