@@ -127,7 +127,7 @@ class LockLease:
             await self._free()
             return
         try:
-            self._lost = self.lost
+            self._lost = self.lost  # `lost` stops looking at the clock once it is released.
             self.released, self.depth = True, 0
             watchdog.drop(self)
             if not await self._free():

@@ -173,15 +173,20 @@ class Lock:
         lease.blocks += block
 
     def _release_for_caller(self) -> Pending[None]:
+        """Release the caller's own lease, or else one that was acquired for it to release.
+
+        That is a lease that an earlier job took in a pool's thread or, if the caller is itself a
+        job in a thread, a lease of the task that started the job.
+        """
         parent, owner = context_owner.get(), current_owner()
         if lease := owner.leases.get(self._identity):
             return self._release(lease)
         # A caller that has tried this lock itself is not finishing what another job began.
         if self not in owner.latest:
             is_job = isinstance(owner.worker(), threading.Thread)
-            parents = parent.leases.get(self._identity) if parent and is_job else None
+            parents_lease = parent.leases.get(self._identity) if parent and is_job else None
             for lease in self._leases:
-                for_parent = lease is parents and lease.depth > lease.blocks
+                for_parent = lease is parents_lease and lease.depth > lease.blocks
                 if (lease.transferable or for_parent) and lease.pid == owner.pid:
                     return self._release_for_another(lease)
         raise RuntimeError(f"the lock {self.name!r} is not held by this thread or task")

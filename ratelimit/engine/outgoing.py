@@ -30,9 +30,10 @@ Release: TypeAlias = Callable[[], Pending[None]]
 MARGIN_SHARE = 0.035
 MIN_MARGIN = 0.025
 FIRST_BACKOFF = 1.0
-MAX_DRAIN = 1 << 16
+MAX_DRAIN = 1 << 16  # The most bytes of a 429's body to read, to keep its connection.
 
-_SECONDS = re.compile(r"(\d+(?:\.\d+)?)\s*(?:,.*)?", re.ASCII).fullmatch  # It may be repeated.
+# Retry-After as a number. A header that was sent twice arrives as "5, 5".
+_SECONDS = re.compile(r"(\d+(?:\.\d+)?)\s*(?:,.*)?", re.ASCII).fullmatch
 
 
 class Exchange(Protocol[Response]):

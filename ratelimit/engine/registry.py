@@ -2,7 +2,7 @@
 
 import re
 
-from ratelimit.model.counters import CONFIRMED, SLOTS, Counter, Counters, Policy, stored_name
+from ratelimit.model.counters import CONFIRMED, SLOTS, Counters, Policy, stored_name
 from ratelimit.model.keys import subject_of
 from ratelimit.model.stored import CountId
 from ratelimit.stores.base import Store
@@ -20,25 +20,31 @@ class CounterRegistry:
         self.own_name = policy.name
         self._own = policy, counters
         self._rules: dict[str, tuple[Policy, Counters | None]] = {}
-        self._of_rules: dict[str, Counter] = {}
+        self._counter_ids: set[str] = set()  # Of all the rules.
         self._searched: set[str] = set()  # Names whose counts only a search can find.
-        self._per_route: set[str] = set()
+        self._per_route: set[str] = set()  # Names that may be stored with a route appended.
 
     def add_rule(
         self, policy: Policy, counters: Counters | None, *, compound: bool = False
     ) -> None:
-        """`counters` is None where the limit is a function. `compound` is for a key of parts."""
+        """Record a rule.
+
+        Args:
+            policy: The rule's policy.
+            counters: Its counters, or None if its limit is a function.
+            compound: Whether its key has several parts.
+        """
         if counters is None or compound:
             self._searched |= _names_of(policy)
-        twins = [c.confirmed() for c in counters or () if policy.conditional and policy.ban]
-        self._of_rules |= {counter.id: counter for counter in (*(counters or ()), *twins)}
+        confirmed = [c.confirmed() for c in counters or () if policy.conditional and policy.ban]
+        self._counter_ids |= {counter.id for counter in (*(counters or ()), *confirmed)}
         first, known = self._rules.get(policy.name, (policy, ()))
         together = {c.id: c for c in (*(counters or ()), *(known or ()))}
         varies = counters is None or known is None
         self._rules[policy.name] = first, None if varies else tuple(together.values())
 
     def add_twin(self, policy: Policy) -> None:
-        """A rule whose names may get a route added, which only a running app knows."""
+        """Record a rule whose names may get a route appended, which only a running app knows."""
         self._per_route |= {policy.name, policy.stable_name}
 
     def named(self, name: str | None) -> tuple[Policy, Counters | None] | None:
@@ -53,7 +59,7 @@ class CounterRegistry:
         subject = subject_of(key)
         forms = {key, *(subject + kinds for kinds in _KINDS)}
         ids = [CountId.parse(key, counter.id) for counter in self._own[1] or ()]
-        ids += [CountId.parse(form, id) for id in self._of_rules for form in forms]
+        ids += [CountId.parse(form, id) for id in self._counter_ids for form in forms]
         searched = set(self._searched)
         for policy, _ in self._rules.values() if overridden else ():
             searched |= _names_of(policy)

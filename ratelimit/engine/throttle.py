@@ -22,7 +22,7 @@ EVERYONE = "everyone"
 
 _MARK = "ratelimit_throttles"  # On a wrapper: the name and key of each throttle that it applies.
 
-# For each limiter, the code of the nameless function that each count belongs to.
+# For each limiter and count name, the code of the lambda or partial that has taken the name.
 _nameless: WeakKeyDictionary[BaseLimiter, dict[str, object]] = WeakKeyDictionary()
 
 
@@ -71,9 +71,10 @@ class Throttle:
     def __call__(self, function: F) -> F:
         """Throttle a function. Its count goes by its name, however often it is defined."""
         limiter = self._limiter
-        owners = [name for name in reversed(owner_of(function)) if name]
+        owner = owner_of(function)
+        owners = [name for name in (owner.script_name, owner.name) if name]
         names = [self._name or joined(limiter.name, each, self._limit_name) for each in owners]
-        stable = None if self._name else joined(limiter.name, *owners[-1:])
+        stable = None if self._name else joined(limiter.name, owner.name)
         policies = [self._policy(name, stable_name=stable) for name in dict.fromkeys(names)]
         for policy in policies:
             fixed = None if callable(self._limit) else policy.counters(self._limit)
@@ -113,7 +114,7 @@ class Throttle:
 
 
 def _code_of(function: object) -> object:
-    """What a function does, wherever it is written."""
+    """A value that is equal for functions with the same code, whatever their file and line."""
     while isinstance(function, functools.partial):
         function = function.func
     code: CodeType | None = getattr(function, "__code__", None)

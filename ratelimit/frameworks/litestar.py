@@ -55,7 +55,7 @@ class LitestarFramework(Framework):
         return [route.view for route in _routes(group)] if isinstance(group, Router) else None
 
     def paths(self, request: RequestView) -> tuple[str, ...]:
-        """The path, with and without the place where the app is mounted."""
+        """The path, with and without the mount path."""
         root, path = request.raw.get("root_path", ""), _path(request)
         return (path, root + path) if root else (path,)
 
@@ -103,6 +103,7 @@ class LitestarFramework(Framework):
         return False
 
     def _routed(self, request: RequestView) -> Any:
+        """Litestar's tuple, with the handler second and the template last, or None."""
         path, method = normalize_path(_path(request)), request.raw.get("method")
         try:
             return self.app.asgi_router.handle_routing(path=path, method=method)

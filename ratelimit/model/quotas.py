@@ -33,7 +33,7 @@ class Quota:
     amount: int
     period: Period
     tz: tzinfo | None
-    start: datetime | None  # On the clocks of `tz`.
+    start: datetime | None  # Local time in `tz`, with no tzinfo of its own.
 
     def __init__(
         self,
@@ -85,9 +85,8 @@ class Quota:
 
     def _boundary(self, index: int) -> int:
         """Always counted from the start, so that the 31st comes back after a short month."""
-        from dateutil.relativedelta import (
-            relativedelta,
-        )  # Few apps need it, and it is slow to load.
+        # Imported here, because few apps need it and it is slow to load.
+        from dateutil.relativedelta import relativedelta
 
         local = self.start or _FIRST_MIDNIGHT
         if self.period in _MONTHS:
@@ -106,7 +105,7 @@ class Quota:
 
 
 def _zone(tz: str | tzinfo | None, start: datetime | None) -> tzinfo | None:
-    """A zone whose `str` is a name that gives it back."""
+    """The zone, in a form whose `str` can be parsed again, since a limit is stored as text."""
     if tz is None or tz is UTC:
         return tz
     if not isinstance(tz, str | tzinfo):

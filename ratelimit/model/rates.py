@@ -61,7 +61,7 @@ def format_window(window: int) -> str:
 
 
 def parse_limit(limit: Limit) -> tuple[Rate | Quota, ...]:
-    """Shortest window first, then quotas. Of two with one window, only the smaller can matter."""
+    """The rates, shortest window first, then the quotas. Of two with one window, the smaller."""
     texts = [limit] if isinstance(limit, str | Quota) else limit
     if not isinstance(texts, list | tuple) or not all(isinstance(t, str | Quota) for t in texts):
         raise TypeError(
@@ -147,7 +147,7 @@ def whole_number(value: int, argument: str, least: int = 0) -> int:
 
 
 def check_cost(cost: int) -> int:
-    """A cost past every possible limit is held just past it, where it can never fit."""
+    """Check a cost. A huge one is capped at `MAX_AMOUNT + 1`, which no limit admits."""
     if type(cost) is int and 0 <= cost <= MAX_AMOUNT:
         return cost
     return min(whole_number(cost, "cost"), MAX_AMOUNT + 1)

@@ -15,31 +15,37 @@ from ratelimit.transport.settings import RedisClient, StoreSource, check_setting
 def choose(
     store: StoreSource, prefix: str, timeout: float, *, with_fallback: bool
 ) -> Callable[[], list[Store]]:
-    """Check the settings now. The result opens the store, then those that stand in for it."""
+    """Check the settings now. The result opens the store, followed by its fallbacks."""
     check_settings(prefix, timeout)
     return _Choice(named_store(store), prefix, timeout, with_fallback)
 
 
 class _Choice:
+    """Opens the stores in each process. It pickles as its settings."""
+
     def __init__(self, source: StoreSource, prefix: str, timeout: float, fallback: bool) -> None:
-        self._settings = source, prefix, timeout, fallback
+        self._source = source
+        self._prefix = prefix
+        self._timeout = timeout
+        self._fallback = fallback
         self._open_store = None if source is None else _opener(source, prefix, timeout)
 
     def __call__(self) -> list[Store]:
-        _, prefix, timeout, fallback = self._settings
         if self._open_store is None:
-            return open_default(prefix, timeout)
-        first = self._open_store()
-        return [first, *open_fallback(prefix, timeout)] if first.shared and fallback else [first]
+            return open_default(self._prefix, self._timeout)
+        store = self._open_store()
+        if store.shared and self._fallback:
+            return [store, *open_fallback(self._prefix, self._timeout)]
+        return [store]
 
     def __reduce__(self) -> tuple[object, ...]:
-        source = self._settings[0]
+        source = self._source
         if not isinstance(source, str | None) or (source and _split(source)[0] == "memory"):
             raise TypeError(
                 "a Limiter on memory:// or on a Redis client cannot be pickled, since another "
                 "process could not reach its counts. Give the store as a URL."
             )
-        return _Choice, self._settings
+        return _Choice, (source, self._prefix, self._timeout, self._fallback)
 
 
 def _split(url: str) -> tuple[str, str]:

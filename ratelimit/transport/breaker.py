@@ -23,7 +23,7 @@ class Breaker:
     """
 
     def __init__(self, probe: Callable[[str], Pending[None]], *, in_loop: bool) -> None:
-        """`probe` is a method that tries a write beside the key that it gets.
+        """`probe` is a method that tries a write on the node that holds a given key.
 
         With `in_loop` it runs in the event loop that met the failure, as an async client needs.
         """
@@ -90,7 +90,7 @@ class Breaker:
             except StoreMisconfigured:
                 return  # Callers must see this one.
             except StoreUnavailable:
-                del probe
+                del probe  # It would keep the limiter alive while we sleep.
                 continue
             logger.warning("Redis is back%s.", f" after the failure of {name}" if name else "")
             return

@@ -16,8 +16,9 @@ from ratelimit.transport.url import RedisUrl
 
 
 class SentinelTopology(UrlTopology):
-    """After a planned failover the old primary takes writes for many seconds, and then loses them.
+    """One primary, found through the Sentinels.
 
+    After a planned failover the old primary takes writes for many seconds, and then loses them.
     So we keep asking the Sentinels. A busy process asks in the background. One that has been idle
     waits for their answer before it sends anything.
     """

@@ -131,15 +131,16 @@ def _check_tls_options(options: Options) -> None:
     for name in ("ssl_validate_ocsp", "ssl_validate_ocsp_stapled"):
         if name in options and not to_bool(options[name]):  # type: ignore[no-untyped-call, unused-ignore]
             del options[name]  # redis-py's async connections do not know them.
-    try:
-        if (name := "ssl_min_version") in options:
-            options[name] = ssl.TLSVersion(int(options[name]))
-        if (name := "ssl_ca_data") in options:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=options[name])
-        if (name := "ssl_ciphers") in options:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers(options[name])
-    except (ValueError, TypeError, ssl.SSLError) as error:
-        raise ValueError(f"the store's {name} is not valid: {error}") from None
+    for name, value in options.items():
+        try:
+            if name == "ssl_min_version":
+                options[name] = ssl.TLSVersion(int(value))
+            elif name == "ssl_ca_data":
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=value)
+            elif name == "ssl_ciphers":
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers(value)
+        except (ValueError, TypeError, ssl.SSLError) as error:
+            raise ValueError(f"the store's {name} is not valid: {error}") from None
 
 
 def _address(text: str, default_port: int) -> Address:

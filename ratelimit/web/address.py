@@ -44,7 +44,7 @@ def client_at(text: str) -> Client:
 
 @lru_cache(maxsize=16384)
 def parse_address(text: str) -> Client:
-    """The same, for text that is known to be short."""
+    """`client_at`, for text that is known to be short enough to cache."""
     host = text.strip().strip('"')
     if match := _WITH_PORT.fullmatch(host):
         host = match[1] or match[2] or ""

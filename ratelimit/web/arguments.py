@@ -1,4 +1,4 @@
-"""Errors at start-up for the habits that people bring from other limiters."""
+"""Check the arguments of rules at start-up, and explain those that belong to other limiters."""
 
 import functools
 import inspect

@@ -18,8 +18,10 @@ Exemption: TypeAlias = object
 _ADDRESS = str | Network | ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
-class _Sorted(NamedTuple):
-    version: object
+class _Classified(NamedTuple):
+    """The exempt objects, split into views and predicates for one app."""
+
+    version: object  # It changes when a route or a marked view is added.
     views: set[int]  # Their ids.
     predicates: list[Callable[[Any], object]]
     mistakes: list[TypeError]
@@ -40,7 +42,7 @@ class Exemptions:
         self.objects = [check_object(each) for each in entries if not isinstance(each, _ADDRESS)]
         self.beyond_paths = bool(networks or self.objects)
         self.marked = marked
-        self._sorted: dict[RequestSource, _Sorted] = {}
+        self._classified: dict[RequestSource, _Classified] = {}
 
     async def cover(self, request: RequestView) -> bool:
         """Whether the request is exempt for a reason other than its path."""
@@ -70,10 +72,10 @@ class Exemptions:
         views = self.sort(framework).views
         return any(id(innermost(each)) in views for each in framework.handlers(route.view, method))
 
-    def sort(self, framework: RequestSource) -> _Sorted:
-        """Tell views from predicates, which only an app's routes can."""
+    def sort(self, framework: RequestSource) -> _Classified:
+        """Split the exempt objects: a function is a view if the app routes to it."""
         version = len(self.marked), framework.routes_version()
-        found = self._sorted.get(framework)
+        found = self._classified.get(framework)
         if found and found.version == version:
             return found
         routed = {
@@ -81,7 +83,7 @@ class Exemptions:
             for route in framework.routes()
             for handler in framework.handlers(route.view, None)
         }
-        found = _Sorted(version, set(), [], [])
+        found = _Classified(version, set(), [], [])
         for index, entry in enumerate([*self.objects, *self.marked]):
             members = framework.views_in(entry)
             if members is not None:
@@ -94,7 +96,7 @@ class Exemptions:
                 except TypeError as error:  # It exempts no one, which is safe.
                     logger.error("%s", error)
                     found.mistakes.append(error)
-        self._sorted[framework] = found
+        self._classified[framework] = found
         return found
 
 

@@ -12,7 +12,7 @@ _ONE_SEGMENT = re.compile(
 
 
 def segments(path: str) -> list[str]:
-    """Routers overlook doubled and final slashes, and Starlette's a final line end."""
+    """Split a path. Routers ignore doubled and final slashes, and Starlette a final newline."""
     return [segment for segment in path.removesuffix("\n").split("/") if segment]
 
 
@@ -21,8 +21,9 @@ class _Branch(Generic[T]):
 
     def __init__(self) -> None:
         self.children: dict[str | None, _Branch[T]] = {}  # None leads on from any segment.
-        self.here: list[tuple[int, T]] = []
-        self.below: list[tuple[int, T]] = []
+        # Each value comes with its position in the order of adding.
+        self.here: list[tuple[int, T]] = []  # Of templates that end here.
+        self.below: list[tuple[int, T]] = []  # Of those that may match any path from here on.
 
 
 class PathIndex(Generic[T]):
@@ -114,7 +115,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 def within(path: str, root: str) -> str:
-    """An ASGI path, less the place where the app is mounted. Servers differ on including that."""
+    """An ASGI path without the mount path `root`, which only some servers include in it."""
     if root and path.startswith(root) and path[len(root) : len(root) + 1] in ("", "/"):
         return path[len(root) :]
     return path

@@ -13,7 +13,7 @@ from ratelimit.web.twins import tell_apart_by_route
 
 
 def check_routes(framework: RequestSource) -> tuple[list[str], list[tuple[Route, LimitedView]]]:
-    """Gives the conflicts between names, and each route whose limit stands above it."""
+    """Returns the conflicts between rules' names, and the limits above a route decorator."""
     routes = list(framework.routes())
     routes_of: dict[BoundRule, set[str]] = {}
     for route in routes:
@@ -29,7 +29,7 @@ def check_routes(framework: RequestSource) -> tuple[list[str], list[tuple[Route,
 
 
 def _reached(starts: Iterable[object]) -> Iterator[object]:
-    """These, and what they wrap. A decorator without `functools.wraps` has that in its closure."""
+    """These and all that they wrap, even where only a decorator's closure holds it."""
     seen: dict[int, object] = {}
     waiting = list(starts)
     while waiting:

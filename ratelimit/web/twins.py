@@ -1,4 +1,8 @@
-"""Keep apart the counts of unnamed rules that have the same description."""
+"""Keep apart the counts of twins: unnamed rules that have the same description.
+
+For example, two views that one factory made, each with `limit("5/minute")`, would share a name.
+So each gets a qualifier: its routes, and its options that are not the defaults.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -6,7 +10,7 @@ from ratelimit.engine.naming import joined, short_name
 from ratelimit.model.counters import DEFAULT_LEASE
 from ratelimit.web.bound import BoundRule
 
-_PLAIN = {"cost": 1, "count_if": None, "concurrent": None, "lease": DEFAULT_LEASE, "ban": None}
+_DEFAULTS = {"cost": 1, "count_if": None, "concurrent": None, "lease": DEFAULT_LEASE, "ban": None}
 
 
 def tell_apart_by_options(rules: Sequence[BoundRule]) -> None:
@@ -54,7 +58,7 @@ def _twins(rules: Iterable[BoundRule], alike_in: str = "description") -> Iterabl
 def _distinct_routes(
     twins: Sequence[BoundRule], routes_of: Mapping[BoundRule, Sequence[str]]
 ) -> dict[BoundRule, str]:
-    """The least of each rule's routes that tells it from the others: none, the first, or all."""
+    """As few of each rule's routes as tell it from the others: none, the first, or all."""
     kinds = len({tuple(routes_of[bound]) for bound in twins})
     for size in (0, 1, None):
         texts = {bound: " ".join(routes_of[bound][:size]) for bound in twins}
@@ -65,8 +69,8 @@ def _distinct_routes(
 
 def _options(bound: BoundRule) -> str:
     """What the description leaves out."""
-    values = {name: getattr(bound.rule, name) for name in _PLAIN}
-    words = [f"{name}={short_name(v)}" for name, v in values.items() if v != _PLAIN[name]]
+    values = {name: getattr(bound.rule, name) for name in _DEFAULTS}
+    words = [f"{name}={short_name(v)}" for name, v in values.items() if v != _DEFAULTS[name]]
     return joined(*words, bound.rule.algorithm)
 
 

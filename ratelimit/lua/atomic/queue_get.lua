@@ -7,7 +7,7 @@
 --
 -- uses: idempotency wake_up deliveries
 
-local MAX_DEATHS = 100 -- in one call, so that it never holds Redis for long
+local MAX_DEAD_LETTERS = 100 -- made in one call, so that it never holds Redis for long
 
 local delivery, max_tries, now = ARGV[1], tonumber(ARGV[3]), server_time()
 
@@ -30,7 +30,7 @@ end
 
 -- With no message, it also returns the time until one is due.
 local function next_overdue()
-  for _ = 1, MAX_DEATHS do
+  for _ = 1, MAX_DEAD_LETTERS do
     local first = call('ZRANGE', due, 0, 0, 'WITHSCORES')
     local id = first[1]
     if not id then return nil, -1 end

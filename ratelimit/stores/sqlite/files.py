@@ -24,7 +24,7 @@ UPDATE ratelimit_v1 AS head SET (used, stamp, ends) = (
 
 
 class NamedFile:
-    """A file that the user chose. It outlives the server, and is never second-guessed."""
+    """A file that the user chose. It outlives the server, and we never replace or delete it."""
 
     synchronous = "NORMAL"
 
