@@ -13,7 +13,7 @@
 local guarded, counts = ARGV[SHAPE + keys_each] == '', {}
 for i = 1, keys_each - (guarded and 1 or 0) do counts[i] = count_from(ARGV[SHAPE + i]) end
 
-return each_call(keys_each, 1, function(reply, at, key, value)
+return once(each_call, keys_each, 1, function(reply, at, key, value)
   reply[at + 1] = 1
   for i, count in ipairs(counts) do
     if not count.algorithm.load(count, KEYS[key + i]) then return AGAIN end

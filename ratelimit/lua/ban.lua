@@ -7,9 +7,9 @@
 --
 -- uses: batch add_mark
 
-local wanted = min(now + tonumber(ARGV[SHAPE + 1]), FOREVER)
+local wanted = math.min(now + tonumber(ARGV[SHAPE + 1]), FOREVER)
 
-return each_call(1, 1, function(reply, at, keys, value)
+return once(each_call, 1, 1, function(reply, at, keys, value)
   local key, mark = KEYS[keys + 1], ARGV[value + 1]
   local ends = tonumber(call('ZSCORE', key, mark)) or 0
   if ends <= now or mark == '*' or string.sub(mark, 1, 1) == '!' and wanted > ends then

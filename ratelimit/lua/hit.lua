@@ -34,7 +34,7 @@ end
 local function admit_again(reply, at, id)
   local repeated = false
   for _, count in ipairs(items) do
-    local member = count.algorithm == log and member_of(count, id, reply[at + count.at + 1])
+    local member = count.algorithm == log and log.member_of(count, id, reply[at + count.at + 1])
     -- A hit that was written back after an outage has no 'p'.
     if member and (call('ZSCORE', count.key, member)
       or call('ZSCORE', count.key, (string.gsub(member, '^p', '')))) then
@@ -52,9 +52,9 @@ local function admit_again(reply, at, id)
 end
 
 -- Its sender may have given up on it, decided it locally and written that back.
-local late = now - tonumber(ARGV[1]) > 50000
+local late = now - sent > 50000
 
-return each_call(1 + keys_each, answer_length, function(reply, at, key, value)
+return once(each_call, 1 + keys_each, answer_length, function(reply, at, key, value)
   local id, refused, denied, ahead, margin = ARGV[value + 1], false, false, 0, nil
   reply[at + 1] = now
 

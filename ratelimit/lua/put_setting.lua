@@ -13,7 +13,7 @@
 local CHANGE_LIFETIME = 600000000 -- how long workers have to learn that a setting was replaced
 local MAX_FORGOTTEN = 100
 
-return each_call(3, 2, function(reply, at, key, value)
+return once(each_call, 3, 2, function(reply, at, key, value)
   local settings, versions, deadlines = KEYS[key + 1], KEYS[key + 2], KEYS[key + 3]
   local name, text, length = ARGV[value + 1], ARGV[value + 2], tonumber(ARGV[value + 3])
 
@@ -26,7 +26,7 @@ return each_call(3, 2, function(reply, at, key, value)
   end
 
   local epoch, latest = string.match(call('ZRANGE', settings, -1, -1)[1] or '', '(%d+) (%d+)')
-  local version, ends = max((tonumber(latest) or 0) + 1, server_time()), min(now + length, FOREVER)
+  local version, ends = math.max((tonumber(latest) or 0) + 1, server_time()), math.min(now + length, FOREVER)
   local replaces = forget(name)
   reply[at + 1], reply[at + 2] = 0, ends
   if text == '' and not replaces then return end
@@ -34,7 +34,7 @@ return each_call(3, 2, function(reply, at, key, value)
   local fields = { epoch or digits(version), digits(version), digits(ends), name .. '\t' .. text }
   call('ZADD', settings, version, table.concat(fields, ' '))
   call('ZADD', versions, version, name)
-  call('ZADD', deadlines, replaces and max(ends, now + CHANGE_LIFETIME) or ends, name)
+  call('ZADD', deadlines, replaces and math.max(ends, now + CHANGE_LIFETIME) or ends, name)
   for _, old in ipairs(call('ZRANGEBYSCORE', deadlines, 0, now, 'LIMIT', 0, MAX_FORGOTTEN)) do
     forget(old)
   end

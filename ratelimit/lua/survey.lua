@@ -34,10 +34,10 @@ local function usage_of(key, kind, window)
   local count = count_from(table.concat({ kind, amount, capacity, window }, ' '))
   if not count.algorithm.load(count, key) then return AGAIN end
   local _, reset = standing(count)
-  return { ceil(count.used - 1e-9), count.capacity > 0 and count.capacity or count.used, reset }
+  return { math.ceil(count.used - 1e-9), count.capacity > 0 and count.capacity or count.used, reset }
 end
 
-return each_call(2, 1, function(reply, at, keys, value)
+return once(each_call, 2, 1, function(reply, at, keys, value)
   local key, kind, window = KEYS[keys + 1], ARGV[value + 1], ARGV[value + 2]
   reply[at + 1] = kind == 'ban' and bans_in(key) or usage_of(key, kind, window)
 end)

@@ -130,19 +130,19 @@ class Pipeline:
             lifetime = self._harmless_lifetime
         position = counts[key] = counts[key] + 1 if key in counts else 0
         if first.bare:
-            header = ""
+            terms = ""
         elif position:
-            header, keys = f"{self._trip} 2 {lifetime}", (*keys, key, f"{key[:-1]}{position}")
+            terms, keys = f"2 {lifetime}", (*keys, key, f"{key[:-1]}{position}")
         else:
-            header, keys = f"{self._trip} 1 {lifetime}", (*keys, key)
+            terms, keys = f"1 {lifetime}", (*keys, key)
 
         if not shape:
-            return "EVALSHA", script.sha, f"{len(keys)}", *keys, header, *args
+            return "EVALSHA", script.sha, f"{len(keys)}", *keys, *args, f"{self._trip}", terms
         # See lua/lib/batch.lua.
         now = f"{time_ns() // 1000}" if first.now is None else f"+{first.now}"
         return (
             "EVALSHA", script.sha, f"{len(keys)}", *keys,
-            header, now, f"{len(shape)}", *shape, *args,
+            now, f"{len(shape)}", *shape, *args, f"{self._trip}", terms,
         )  # fmt: skip
 
     def _prepare_resend(
@@ -167,12 +167,11 @@ class Pipeline:
 
     def _note_loss(self, command: Command) -> Command:
         """Returns the command as it must be sent again: with a record that outlasts the first."""
-        at = 3 + int(command[2])
-        trip, key_count, _ = str(command[at]).split()
-        first_key = str(command[at - int(key_count)])
+        key_count = str(command[-1])[0]
+        first_key = str(command[3 + int(command[2]) - int(key_count)])
         self._lost_until.pop(first_key, None)  # So that the oldest stays first.
         self._lost_until[first_key] = time.monotonic() + self._key_seconds
-        return *command[:at], f"{trip} {key_count} {self._lifetime}", *command[at + 1 :]
+        return *command[:-1], f"{key_count} {self._lifetime}"
 
     def _has_lost(self, first_key: str) -> bool:
         oldest = next(iter(self._lost_until))

@@ -19,6 +19,8 @@ Reply: TypeAlias = Any  # As hiredis gives it: an integer, bytes, None, an error
 
 AGAIN = b"again"  # How the answer starts to a call that must be made again.
 
+_CONSTANT = re.compile(r"^local ([A-Z_]+) = (\d+|'\w+') *(?:--.*)?$", re.MULTILINE)
+
 
 def texts(*values: Value) -> tuple[Text, ...]:
     """The values as text. hiredis crashes if a signal handler raises while it packs a number."""
@@ -31,7 +33,7 @@ class Script:
     def __init__(self, name: str) -> None:
         sources = {"lib/prelude": _read("lib/prelude")}
         _add_source(name, sources)
-        self.source = "\n".join(sources.values())
+        self.source = _with_constants_inlined("\n".join(sources.values()))
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
         self.takes_idempotency_key = "lib/idempotency" in sources
 
@@ -49,6 +51,14 @@ def _add_source(name: str, sources: dict[str, str]) -> None:
     for library in uses[1].split() if uses else ():
         _add_source(f"lib/{library}", sources)
     sources.setdefault(name, source)
+
+
+def _with_constants_inlined(source: str) -> str:
+    """Lua 5.1 has no constants, and a local that a function uses costs time on every run."""
+    constants = dict(_CONSTANT.findall(source))
+    return re.sub(
+        r"\b[A-Z_]+\b", lambda name: constants.get(name[0], name[0]), _CONSTANT.sub("", source)
+    )
 
 
 class SentCommand(NamedTuple):
@@ -93,6 +103,7 @@ class Call:
     sent: SentCommand | None = None  # It may have run, so only this very command may be sent.
 
 
-def batch_header(now: int | None, shape: tuple[str, ...]) -> list[Text]:
-    """The arguments before the calls of a batch that only reads. See lua/lib/batch.lua."""
-    return ["", f"{real_time()}" if now is None else f"+{now}", f"{len(shape)}", *shape]
+def read_only_batch(now: int | None, shape: tuple[str, ...], args: Sequence[Value]) -> Command:
+    """The arguments of a batch that needs no idempotency key. See lua/lib/batch.lua."""
+    time = f"{real_time()}" if now is None else f"+{now}"
+    return time, f"{len(shape)}", *shape, *args, "", ""

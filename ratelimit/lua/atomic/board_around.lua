@@ -8,7 +8,7 @@ local board, reach = KEYS[1], tonumber(ARGV[2])
 local position = call('ZREVRANK', board, ARGV[1])
 if not position then return {} end
 
-local first = max(0, position - reach)
+local first = math.max(0, position - reach)
 local found = call('ZREVRANGE', board, first, position + reach, 'WITHSCORES')
 local rank = call('ZCOUNT', board, '(' .. found[2], '+inf') + 1
 local entries = {}

@@ -14,7 +14,7 @@ return once(function()
 
   -- The clock keeps tokens rising when the hash has expired, or Redis has lost it.
   local last = tonumber(state[3]) or 0
-  local token = holder and last or max(last + 1, now)
+  local token = holder and last or math.max(last + 1, now)
   start_lease(digits(token), ARGV[1], ARGV[2], ARGV[3])
   return token
 end)

@@ -7,4 +7,4 @@
 -- uses: wake_up deliveries
 
 local hidden, dead_count = call('ZCOUNT', due, server_time() + 1, '+inf'), call('ZCARD', dead)
-return { max(0, call('XLEN', stream) - hidden - dead_count), hidden, dead_count }
+return { math.max(0, call('XLEN', stream) - hidden - dead_count), hidden, dead_count }

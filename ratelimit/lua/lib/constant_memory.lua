@@ -2,11 +2,11 @@
 -- `stamp current previous generation amount capacity`. Releases before 0.2 write no generation.
 -- stores/algorithms.py does the same sums in the same order, so that both round alike.
 --
--- A script defines its functions anew on each run, so these wait until a limit needs them.
 -- `constant_memory()` gives a function that makes the algorithm of a kind.
 
 local function constant_memory()
   local MAX_WAIT = 1e15
+  local ceil, max, min = math.ceil, math.max, math.min
 
   local function whole(wait)
     return max(0, ceil(min(wait, MAX_WAIT) - 0.01))

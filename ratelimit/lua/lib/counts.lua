@@ -12,7 +12,7 @@ local algorithm_of
 -- `spec` is `kind amount capacity window`. A quota's goes on with the bounds of three periods.
 local function count_from(spec)
   local kind, amount, capacity, window, bounds = string.match(spec, '(%l+) (%d+) (%d+) (%d+)(.*)')
-  window, capacity = tonumber(window), tonumber(capacity)
+  window, capacity = window + 0, capacity + 0
   if kind == 'log' or kind == 'slots' then
     return {
       algorithm = log, kind = kind, amount = amount, capacity = capacity, window = window,
@@ -38,7 +38,7 @@ local function wait_in_line(count, ahead, cost)
     cost = ahead + cost - rounds * capacity
   end
   local wait = count.used + cost > capacity and count.algorithm.wait(count, cost) or 0
-  return wait + max(0, ceil(min(rounds * count.window * capacity / count.amount, 1e15) - 0.01))
+  return wait + math.max(0, math.ceil(math.min(rounds * count.window * capacity / count.amount, 1e15) - 0.01))
 end
 
 -- What remains, which is below 0 after an overdraft, and the wait until there is more.
@@ -46,5 +46,5 @@ local function standing(count)
   local free = count.capacity - count.used + 1e-9
   local remaining = free - free % 1
   if remaining >= count.capacity or count.capacity == 0 then return remaining, 0 end
-  return remaining, count.algorithm.wait(count, max(remaining, 0) + 1)
+  return remaining, count.algorithm.wait(count, remaining > 0 and remaining + 1 or 1)
 end

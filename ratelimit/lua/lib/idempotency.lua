@@ -8,28 +8,36 @@
 --
 -- KEYS   last: the command's idempotency key. Before it, if the command is not the first of its
 --          round trip: the first one's key, which every later round trip overwrites.
--- ARGV   first: `NUMBER KEY_COUNT LIFETIME_MS`, or '' if no keys were added.
+-- ARGV   last: the round trip's number, then `KEY_COUNT LIFETIME_MS`, or '' if no keys were added.
 --          With a lifetime of 0, the keys are read but nothing is recorded.
 
-local header = table.remove(ARGV, 1)
-local own_key = header ~= '' and table.remove(KEYS)
-local first_key = string.find(header, ' 2 ', 1, true) and table.remove(KEYS)
+local record -- nil if there is none to heed or to write
+do
+  local last = #ARGV
+  local trip, terms = ARGV[last - 1], ARGV[last]
+  ARGV[last - 1], ARGV[last] = nil, nil
+  if terms ~= '' then
+    local key = KEYS[#KEYS]
+    KEYS[#KEYS] = nil
+    local own = call('GET', key)
+    if own or terms ~= '1 0' then
+      local key_count, lifetime = string.match(terms, '(%d) (%d+)')
+      local first = key_count == '2' and call('GET', table.remove(KEYS))
+      local latest = tonumber(string.match(own or '0', '%d+'))
+      if math.max(latest, tonumber(string.match(first or '0', '%d+'))) > tonumber(trip) then
+        error('STALE copy of a call')
+      end
+      record = { key = key, trip = trip, lifetime = lifetime, text = latest == tonumber(trip) and own }
+    end
+  end
+end
 
 -- Runs `operation(...)` and returns its result, unless a copy has. Call it once in a script.
 local function once(operation, ...)
-  local own, first = own_key and call('GET', own_key), first_key and call('GET', first_key)
-  local trip, lifetime
-  if own or first or own_key and string.sub(header, -2) ~= ' 0' then
-    trip, lifetime = string.match(header, '(%d+) %d (%d+)')
-    local number, latest = tonumber(trip), own and tonumber(string.match(own, '%d+')) or 0
-    if latest > number or first and tonumber(string.match(first, '%d+')) > number then
-      error('STALE copy of a call')
-    end
-    if latest == number then
-      -- A resent copy asks for minutes where the first may have asked for seconds.
-      if tonumber(lifetime) > 60000 then redis.pcall('PEXPIRE', own_key, lifetime) end
-      return cmsgpack.unpack(string.sub(own, #trip + 2))
-    end
+  if record and record.text then
+    -- A resent copy asks for minutes where the first may have asked for seconds.
+    if tonumber(record.lifetime) > 60000 then redis.pcall('PEXPIRE', record.key, record.lifetime) end
+    return cmsgpack.unpack(string.sub(record.text, #record.trip + 2))
   end
 
   local reply = operation(...)
@@ -45,11 +53,11 @@ local function once(operation, ...)
     reply = integers(reply)
   end
 
-  if lifetime and lifetime ~= '0' then
+  if record and record.lifetime ~= '0' then
     -- fakeredis lacks cmsgpack. There a second copy fails, and so still changes nothing.
     local can_pack, packed = pcall(function() return cmsgpack.pack(reply) end)
-    local record = trip .. ' ' .. (can_pack and packed or '')
-    local refusal = redis.pcall('SET', own_key, record, 'PX', lifetime).err
+    local text = record.trip .. ' ' .. (can_pack and packed or '')
+    local refusal = redis.pcall('SET', record.key, text, 'PX', record.lifetime).err
     -- A full Redis refuses only a script's first write, so then the operation wrote nothing.
     if refusal and not string.find(refusal, 'OOM') then error(refusal) end
   end

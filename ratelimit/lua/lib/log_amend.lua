@@ -2,8 +2,10 @@
 --
 -- uses: sliding_window
 
-local function tag_for(id)
-  return tonumber(string.sub(id, -4), 16)
+local function hits_in(pack, score)
+  local hits = {}
+  log.costs().search(pack, score, FOREVER, 0, hits)
+  return hits
 end
 
 -- Removes a member. `replace` then adds so many `members`, which together cost `more` more.
@@ -12,27 +14,26 @@ local function swap(count, member, score, members, more, replace)
   call('ZREM', count.key, member)
   replace()
   local extra = count.extra + more - (members - 1)
-  if extra ~= count.extra then upkeep().set_extra(count, extra) end
+  if extra ~= count.extra then log.costs().set_extra(count, extra) end
   if members > 0 then call('PEXPIRE', count.key, count.ttl) end
 end
 
 local function reprice(count, id, member, score, change)
-  local cost = upkeep().cost_of(member)
-  local new = max(0, cost + change)
-  swap(count, member, score, min(new, 1), new - cost, function()
-    if new > 0 then call('ZADD', count.key, digits(score), member_of(count, id, new)) end
+  local cost = log.costs().cost_of(member)
+  local new = math.max(0, cost + change)
+  swap(count, member, score, math.min(new, 1), new - cost, function()
+    if new > 0 then call('ZADD', count.key, digits(score), log.member_of(count, id, new)) end
   end)
 end
 
 -- A pack has no ids, but hits with the same expiry and cost are alike.
 local function reprice_packed(count, id, member, score, expiry, old, new)
-  local packs = upkeep().packs()
-  local hits = packs.list(member, score)
+  local hits = hits_in(member, score)
   for index, hit in ipairs(hits) do
     if hit[1] == expiry and hit[2] == old then
       if new > 0 then hit[2] = new else table.remove(hits, index) end
-      swap(count, member, score, min(#hits, 1), new - old, function()
-        if hits[1] then packs.add(count.key, hits, 1, #hits, tag_for(id)) end
+      swap(count, member, score, math.min(#hits, 1), new - old, function()
+        if hits[1] then log.packs().add(count.key, hits, 1, #hits, id) end
       end)
       return true
     end
@@ -43,12 +44,12 @@ end
 local function pack_after(count, expiry)
   local from = '(' .. digits(expiry)
   local later = call('ZRANGEBYSCORE', count.key, from, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-  if later[1] and upkeep().is_pack(later[1]) then return later[1], tonumber(later[2]) end
+  if later[1] and log.costs().is_pack(later[1]) then return later[1], tonumber(later[2]) end
 end
 
 -- Finds the hit by its exact expiry: in a pack, or as a part of a block that was prefetched.
 local function reprice_at(count, id, expiry, old, new)
-  local is_pack, at = upkeep().is_pack, digits(expiry)
+  local is_pack, at = log.costs().is_pack, digits(expiry)
   local found = call('ZRANGEBYSCORE', count.key, at, at, 'LIMIT', 0, 1000)
   for _, member in ipairs(found) do
     if string.sub(member, 1, #id + 1) == id .. '/' then
@@ -68,13 +69,13 @@ end
 local function make_room(count, id, expiry)
   local pack, score = pack_after(count, expiry)
   if not pack then return end
-  local packs = upkeep().packs()
-  local hits, cut = packs.list(pack, score), 0
+  local packs = log.packs()
+  local hits, cut = hits_in(pack, score), 0
   while hits[cut + 1][1] <= expiry do cut = cut + 1 end
   if cut == 0 then return end
   swap(count, pack, score, 2, 0, function()
-    packs.add(count.key, hits, 1, cut, tag_for(id))
-    packs.add(count.key, hits, cut + 1, #hits, tag_for(id))
+    packs.add(count.key, hits, 1, cut, id)
+    packs.add(count.key, hits, cut + 1, #hits, id)
   end)
   count.members = count.members + 1
 end
@@ -83,7 +84,7 @@ end
 -- it, the hit is found only by its id and cost, so the amendment can safely be made twice.
 function log.amend(count, id, at, old, new, since)
   for _, each in ipairs({ 'p' .. id, id }) do
-    local member = member_of(count, each, old > 0 and old or new)
+    local member = log.member_of(count, each, old > 0 and old or new)
     local score = tonumber(call('ZSCORE', count.key, member))
     if score and old == 0 and count.kind == 'slots' then
       call('ZADD', count.key, digits(at + count.window), member)

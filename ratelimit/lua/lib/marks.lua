@@ -11,13 +11,11 @@
 -- and 'b' for a rule that bans. Its value is the key's KINDS, which a hit that has a margin follows
 -- with that, and a waiter's hit also with the fields of `Ticket` in model/hits.py.
 --
--- Few subjects have marks, and a script defines its functions anew on each run, so these wait
--- until they are needed.
---
 -- uses: add_mark
 
 local function marks_library()
   local SLOT_POLL, LINE_GRACE = 50000, 250000
+  local max, min = math.max, math.min
 
   local function time_left(ends)
     return ends == FOREVER and FOREVER or max(0, ends - now)

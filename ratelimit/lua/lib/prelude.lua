@@ -1,8 +1,11 @@
 -- Shared by every script. Time is whole microseconds, which `..` and `tostring` would round:
 -- pass it to redis.call as a number, or write it with `digits`.
+--
+-- A script defines its functions anew on each run, and pays for each outer local that one uses. So
+-- what few hits need waits inside a library function, and transport/scripts.py replaces each
+-- top-level `local NAME = literal` with its value.
 
-local call, tonumber = redis.call, tonumber
-local ceil, max, min = math.ceil, math.max, math.min
+local call = redis.call
 
 local function server_time()
   local time = call('TIME')

@@ -6,7 +6,7 @@ from ratelimit.model.stored import BAN, CountId, StoredCount
 from ratelimit.stores.redis.layout import Layout
 from ratelimit.transport.node import Node
 from ratelimit.transport.runner import Runner
-from ratelimit.transport.scripts import Call, Command, Reply, batch_header, script
+from ratelimit.transport.scripts import Call, Command, Reply, read_only_batch, script
 
 SCAN_PAGE = 1000
 KEYS_PER_SCRIPT = 100
@@ -67,12 +67,13 @@ async def _describe(
 ) -> list[Reply]:
     size = 1 if runner.topology.endpoint.sharded else KEYS_PER_SCRIPT
     groups = [page[start : start + size] for start in range(0, len(page), size)]
-    lua, header = script("survey"), batch_header(now, _SHAPE)
+    lua = script("survey")
     commands: list[Command] = []
     for group in groups:
         args = [value for id, _ in group for value in (id.kind, id.window)]
         head = ("EVALSHA", lua.sha) if commands else ("EVAL", lua.source)
-        commands.append((*head, len(group), *[key for _, key in group], *header, *args))
+        keys = [key for _, key in group]
+        commands.append((*head, len(keys), *keys, *read_only_batch(now, _SHAPE, args)))
     replies = await runner.dedicated(page[0][1], commands, SLOW)
     return [
         each
