@@ -31,7 +31,7 @@ class DenyCache:
 
     def repeat(self, hit: Hit) -> bool:
         """Answer the hit, if it is part of a flood."""
-        denial = self.table.get(_question(hit))
+        denial = self.table.get(_cache_key(hit))
         if (
             not (denial and hit.id)
             or hit.checks[0].ticket
@@ -59,31 +59,31 @@ class DenyCache:
 
     def note(self, hit: Hit) -> None:
         """Take in the store's refusal of a hit."""
-        question, wait = _question(hit), 0
+        key, wait = _cache_key(hit), 0
         for check in hit.checks:
             if not check.policy.shadow:
                 rates = [each.wait for each in check.outcomes if not each.counter.is_slots]
                 wait = max(wait, check.ban, check.pause, *rates)
             if check.policy.ban and check.refused and not check.ban:
                 return  # The hits that refused it may yet be confirmed, and earn it a ban.
-        last = self.table.pop(question, None)
+        last = self.table.pop(key, None)
         if wait:
             now = time.monotonic()
             streak = last.streak + 1 if last and now - last.asked < 2 * HOLD else 1
             if len(self.table) >= MAX_DENIALS:
                 self.table.clear()
-            self.table[question] = _Denial(hit, wait, now, streak)
+            self.table[key] = _Denial(hit, wait, now, streak)
 
     def clear(self) -> None:
         """Allowance came back in this process, so every flood must ask the store again."""
         self._cleared = time.monotonic()
 
 
-def _question(hit: Hit) -> Hashable:
-    question: tuple[Hashable, ...] = ()
+def _cache_key(hit: Hit) -> Hashable:
+    key: tuple[Hashable, ...] = ()
     for check in hit.checks:
-        question += check.policy, check.counters, check.key, check.cost
-    return question
+        key += check.policy, check.counters, check.key, check.cost
+    return key
 
 
 def _less(wait: int, passed: int) -> int:

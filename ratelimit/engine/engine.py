@@ -107,7 +107,7 @@ class Engine:
         elif not backend.prefetcher.spend(hit):
             return False
         hit.store = backend
-        return not hit.refused
+        return not (hit.refused or hit.renews)
 
     async def decide(self, hit: Hit, report: bool = True) -> None:
         """Give the hit its answer: from the deny cache, the store, or the outage policy."""

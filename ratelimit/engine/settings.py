@@ -78,9 +78,8 @@ class SettingsCopy:
         """Bring a stale copy up to date for a hit. If the store is down, the copy stands."""
         if self._store.remote:
             self._busy_until = time.monotonic() + BUSY_SECONDS
-            watchdog.watch(
-                self, 3 * POLL_SECONDS, in_loop=self._store.needs_loop and bool(current_loop())
-            )
+            in_loop = self._store.needs_loop and bool(current_loop())
+            watchdog.repeat(self, POLL_SECONDS, in_loop=in_loop)
         await self._read_once()
 
     async def renew(self) -> None:

@@ -131,7 +131,7 @@ class WriteBack:
     def _backlog(self, subject: str) -> _Backlog:
         if not self._watched:
             self._watched = True
-            watchdog.watch(self, 3 * RETRY_SECONDS, in_loop=self._store.needs_loop)
+            watchdog.repeat(self, RETRY_SECONDS, in_loop=self._store.needs_loop)
             if not self._store.needs_loop:
                 close_at_exit(self)
         return self.backlogs.get(subject) or self.backlogs.setdefault(subject, _Backlog())

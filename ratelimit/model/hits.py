@@ -128,19 +128,20 @@ class Hit:
         latency: Seconds in the store, where a hook wants to know.
         is_block: It is allowance that was prefetched for other hits.
         block: The block that it was served from.
+        renews: It is to fetch the block that follows that one.
         exported: Another process may settle it.
     """
 
     __slots__ = (
         "at", "block", "checks", "degraded", "exported", "id", "is_block", "latency", "margin",
-        "now", "refused", "store",
+        "now", "refused", "renews", "store",
     )  # fmt: skip
 
     def __init__(self, checks: Sequence[Check], charge: bool = True) -> None:
         self.checks = checks
         self.id = next(hit_ids.numbers) if charge else 0
         self.at = self.margin = 0
-        self.refused = self.degraded = self.is_block = self.exported = False
+        self.refused = self.degraded = self.is_block = self.renews = self.exported = False
         self.now: int | None = None
         self.store: Origin | None = None
         self.latency: float | None = None

@@ -27,7 +27,7 @@ _failed = ThrottledLog(logging.WARNING, "Could not renew a lease: %s")
 
 
 class Renewable(Protocol):
-    """A lock or a concurrency slot that is being held."""
+    """A lock or a concurrency slot that is being held, or other work that recurs."""
 
     def renew(self) -> Pending[object]:
         """Start the lease again from now. If this raises, it is soon called again."""
@@ -90,14 +90,20 @@ class Watchdog:
             in_loop: Renew in the calling event loop, as an async client needs.
             since: When the lease began, by `time.monotonic`. By default, now.
         """
-        due = (time.monotonic() if since is None else since) + seconds / 3
-        loop = serving_loop() if in_loop else None
-        self._renewals[id(lease)] = _Renewal(weakref.ref(lease), seconds / 3, loop, due)
-        self._start_by(due)
+        self._add(lease, seconds / 3, in_loop, time.monotonic() if since is None else since)
+
+    def repeat(self, job: Renewable, interval: float, *, in_loop: bool) -> None:
+        """The same for other background work, whose `renew` is called at this interval."""
+        self._add(job, interval, in_loop, time.monotonic())
 
     def drop(self, lease: Renewable) -> None:
         """Stop renewing a lease."""
         self._renewals.pop(id(lease), None)
+
+    def _add(self, lease: Renewable, interval: float, in_loop: bool, since: float) -> None:
+        loop = serving_loop() if in_loop else None
+        self._renewals[id(lease)] = _Renewal(weakref.ref(lease), interval, loop, since + interval)
+        self._start_by(since + interval)
 
     def _start_by(self, due: float) -> None:
         """See to it that a scheduler is awake at that time."""

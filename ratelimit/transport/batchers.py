@@ -15,6 +15,7 @@ from contextlib import suppress
 
 from ratelimit.runtime.drivers import detach
 from ratelimit.runtime.errors import StoreUnavailable
+from ratelimit.transport.pacing import Pacer
 from ratelimit.transport.pipeline import Pipeline
 from ratelimit.transport.scripts import Call, Reply
 
@@ -183,6 +184,7 @@ class LoopBatcher(Batcher):
         super().__init__(pipeline)
         self._busy = False
         self._batch: list[Call] = []
+        self._pacer = Pacer()
         self._expect_more = False  # The last batch had several calls, so queue the next one too.
         self._seconds_a_call = math.inf  # In the last round trip that took a whole crowd.
 
@@ -207,7 +209,7 @@ class LoopBatcher(Batcher):
         self._busy = True
         try:
             if failure := await self._pipeline.deliver((call,)):
-                _wake(self._fail_waiting(failure))
+                self._pacer.add(self._fail_waiting(failure))
             return call.result
         finally:
             self._busy = False
@@ -235,6 +237,9 @@ class LoopBatcher(Batcher):
         crowd = len(self._waiting)
         leave = crowd // 2 if crowd >= CROWD and self._seconds_a_call < NEARBY else 0
         while self._waiting:
+            if len(self._pacer.answered) > len(self._waiting):
+                await asyncio.sleep(0)  # Many of those will be back, and can share this round trip.
+                continue
             self._batch = batch = [each for each in self._fill([], leave) if not each.future.done()]
             self._expect_more, leave, began = len(batch) > 1, 0, time.monotonic()
             try:
@@ -245,11 +250,5 @@ class LoopBatcher(Batcher):
             self._batch = []
             if len(batch) >= CROWD and not self._waiting:
                 self._seconds_a_call = (time.monotonic() - began) / len(batch)
-            _wake(batch + self._fail_waiting(failure) if failure else batch)
+            self._pacer.add(batch + self._fail_waiting(failure) if failure else batch)
         self._busy = False
-
-
-def _wake(calls: list[Call]) -> None:
-    for call in calls:
-        if not call.future.done():
-            call.future.set_result(call.result)
