@@ -23,14 +23,18 @@ from ratelimit.runtime.drivers import shielded
 from ratelimit.runtime.errors import NotApplied, StoreMisconfigured, StoreUnavailable
 from ratelimit.runtime.forks import inherited, per_process
 from ratelimit.runtime.logs import ThrottledLog
-from ratelimit.stores.base import Amendment, Store, charges_of, slots_of
+from ratelimit.stores.base import Amendment, Store, refunds_of, slots_of
 from ratelimit.stores.memory import NullStore
 
 OnStoreError: TypeAlias = Literal["local", "allow", "raise"]
 
 
 class Engine:
-    """Opens a limiter's store, and applies its outage policy, rule bans and hook."""
+    """Opens a limiter's store, and applies its outage policy, rule bans and hook.
+
+    Attributes:
+        enabled: If False, everything is admitted and no store is touched.
+    """
 
     def __init__(
         self,
@@ -43,7 +47,7 @@ class Engine:
         self._open_stores = open_stores
         self._on_store_error = on_store_error
         self._on_decision = on_decision
-        self._enabled = enabled
+        self.enabled = enabled
         self.clock = clock
         self._hook_failed = ThrottledLog(logging.ERROR, "on_decision raised; the hit went ahead")
         self._not_amended = ThrottledLog(logging.WARNING, "A refund or settlement was lost: %s")
@@ -54,7 +58,7 @@ class Engine:
     def __reduce__(self) -> tuple[object, ...]:
         """A copy for another process has the settings, and opens the store for itself."""
         settings = self._open_stores, self._on_store_error, self.clock, self._on_decision
-        return Engine, (*settings, self._enabled)
+        return Engine, (*settings, self.enabled)
 
     def reset_after_fork(self) -> None:
         """Leave the parent's connections to the parent."""
@@ -64,33 +68,23 @@ class Engine:
         self._lock = threading.Lock()
 
     @property
-    def enabled(self) -> bool:
-        """While this is False, everything is admitted and no store is touched."""
-        return self._enabled
-
-    @enabled.setter
-    def enabled(self, enabled: bool) -> None:
-        if enabled != self._enabled:
-            self._enabled, self._backend = enabled, None
-
-    @property
     def backend(self) -> Backend:
         """Opens lazily: we only know that we are a server's worker after start-up."""
         with self._lock:
             if self._backend is None:
-                stores = self._open_stores() if self._enabled else [NullStore()]
+                stores = self._open_stores() if self.enabled else [NullStore()]
                 self._backend = Backend(stores, self.clock)
             return self._backend
 
     @contextmanager
     def replaced(self, store: Store, clock: Clock | None) -> Iterator[None]:
         """Use another store and clock for a while, as a test does."""
-        saved = self._backend, self.clock, self._enabled
-        self._backend, self.clock, self._enabled = Backend([store], clock), clock, True
+        saved = self._backend, self.clock, self.enabled
+        self._backend, self.clock, self.enabled = Backend([store], clock), clock, True
         try:
             yield
         finally:
-            self._backend, self.clock, self._enabled = saved
+            self._backend, self.clock, self.enabled = saved
 
     def decide_at_once(self, hit: Hit) -> bool:
         """Spare a coroutine where no wait is needed. If False, `decide` must follow."""
@@ -145,21 +139,20 @@ class Engine:
             if fallback.known.note(hit) and hit.id and hit.allowed:
                 await fallback.follow(hit, slots_of(hit, 0, 1), hit.now)
         if hit.checks[0].policy.prefetch and backend.prefetcher.is_hot(hit):
-            await self._prefetch(backend, hit)
+            await shielded(self._prefetch(backend, hit))  # Or a block might never be given back.
         if self._on_decision and hit.id and report:
             self._report(events_of(hit, backend.store.down))
 
-    async def wait(self, checks: Sequence[Check], timeout: float | None, margin: float = 0) -> Hit:
+    async def wait(self, check: Check, timeout: float | None, margin: float = 0) -> Hit:
         """Wait in line until admitted. Gives that hit, or a refusal if it cannot be in time.
 
         Args:
-            checks: One check, which is left as it is.
+            check: What to ask for. It is left as it is.
             timeout: The most seconds to wait. None is for ever, and 0 makes one ordinary hit.
             margin: Seconds, up to 1, for which the hit counts beyond a sliding window.
         """
         if timeout is not None and not timeout >= 0:
             raise ValueError(f"timeout must be 0 or more seconds, or None, not {timeout!r}")
-        (check,) = checks
         longer = min(round(margin * SECOND), MAX_MARGIN)
         if timeout == 0:
             hit = Hit([check.copy()])
@@ -196,7 +189,7 @@ class Engine:
 
     async def settle(self, hit: Hit, checks: Sequence[Check], cost: int | None) -> None:
         """Set what the hit cost those checks' rates. None is a refund, which is final."""
-        if not any(map(hit.charged, checks)) or not self._enabled:
+        if not any(map(hit.charged, checks)) or not self.enabled:
             return
         backend = self.backend_of(hit)
         try:
@@ -220,7 +213,7 @@ class Engine:
     async def take_back(self, hit: Hit) -> None:
         """Undo an admitted hit that its caller will not use."""
         if hit.store:
-            await self._amend(hit, [c._replace(old=c.new, new=0) for c in charges_of(hit)])
+            await self._amend(hit, refunds_of(hit))
 
     def backend_of(self, hit: Hit) -> Backend:
         """Where the hit was counted. Raises if it came from a store that this limiter lacks."""

@@ -1,7 +1,6 @@
 """Concurrency slots: a hit whose entries are renewed while the work runs, and removed after."""
 
 import logging
-from collections.abc import Sequence
 
 from ratelimit.engine.engine import Engine
 from ratelimit.model.decision import Decision, RateLimitExceeded
@@ -50,9 +49,9 @@ class Lease:
 class Slot:
     """A `with` or `async with` block that runs only if admitted, and holds its slots meanwhile."""
 
-    def __init__(self, engine: Engine, checks: Sequence[Check], timeout: float | None) -> None:
+    def __init__(self, engine: Engine, check: Check, timeout: float | None) -> None:
         self._engine = engine
-        self._checks = checks
+        self._check = check
         self._timeout = timeout
         self._leases: list[Lease] = []  # Alike, so one object may serve many blocks at once.
 
@@ -63,7 +62,7 @@ class Slot:
         run(self.__aexit__())
 
     async def __aenter__(self) -> Decision:
-        hit = await self._engine.wait(self._checks, self._timeout)
+        hit = await self._engine.wait(self._check, self._timeout)
         if not hit.allowed:
             raise RateLimitExceeded(Decision(hit))
         self._leases.append(Lease(self._engine, hit))

@@ -91,14 +91,14 @@ class BaseLimiter:
         Returns:
             A `Decision`, which is true if the hit was admitted.
         """
-        hit = Hit(self.checks(key, cost, limit))
+        hit = Hit([self.check_for(key, cost, limit)])
         if not self.engine.decide_at_once(hit):
             run(self.engine.decide(hit))
         return Decision(hit)
 
     async def ahit(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """`hit`, for async code."""
-        hit = Hit(self.checks(key, cost, limit))
+        hit = Hit([self.check_for(key, cost, limit)])
         if not self.engine.decide_at_once(hit):
             await self.engine.decide(hit)
         return Decision(hit)
@@ -112,7 +112,7 @@ class BaseLimiter:
 
     async def apeek(self, key: Key, cost: int = 1, limit: Limit | None = None) -> Decision:
         """`peek`, for async code."""
-        hit = Hit(self.checks(key, cost, limit), charge=False)
+        hit = Hit([self.check_for(key, cost, limit)], charge=False)
         await self.engine.decide(hit)
         return Decision(hit)
 
@@ -136,7 +136,7 @@ class BaseLimiter:
         self, key: Key, cost: int = 1, timeout: float | None = None, limit: Limit | None = None
     ) -> Decision:
         """`wait`, for async code. The underscore is there because `await` is a keyword."""
-        return Decision(await self.engine.wait(self.checks(key, cost, limit), timeout))
+        return Decision(await self.engine.wait(self.check_for(key, cost, limit), timeout))
 
     def slot(
         self,
@@ -163,7 +163,7 @@ class BaseLimiter:
         """
         policy = _slot_policy(name or self.name, self._policy, concurrent, lease)
         check = Check(policy, policy.slots, encode_key(key), 1)
-        return Slot(self.engine, [check], wait_timeout(wait, timeout))
+        return Slot(self.engine, check, wait_timeout(wait, timeout))
 
     def refund(self, decision: Decision | str) -> None:
         """Take back a hit, at most once. Nothing happens if it no longer counts.
@@ -331,7 +331,7 @@ class BaseLimiter:
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
 
-    def checks(self, key: Key, cost: int, limit: Limit | None) -> list[Check]:
+    def check_for(self, key: Key, cost: int, limit: Limit | None) -> Check:
         """What a hit asks of the engine. This is for integrations."""
         counters = self._counters
         if limit is not None:
@@ -340,7 +340,7 @@ class BaseLimiter:
         elif counters is None:
             raise ValueError("there is no limit: give one to Limiter(), or pass limit=")
         cost = 1 if cost is _ONE else check_cost(cost)
-        return [Check(self._policy, counters, encode_key(key), cost)]
+        return Check(self._policy, counters, encode_key(key), cost)
 
     async def _put_override(self, key: Key, name: str | None, limit: str, length: int) -> None:
         if name is not None and not (isinstance(name, str) and name):

@@ -93,7 +93,7 @@ class Sender(Generic[Request]):
             encode_key(key)
         if concurrent is not None:
             whole_number(concurrent, "concurrent", least=1)
-        (check,) = limiter.checks("any", 1, None)  # Raises if the limiter has no limit.
+        check = limiter.check_for("any", 1, None)  # Raises if the limiter has no limit.
         self._limiter = limiter
         self._key = key
         self._cost = cost if callable(cost) else check_cost(cost)
@@ -145,13 +145,13 @@ class Sender(Generic[Request]):
         self, key: Key, cost: int, slot: AsyncExitStack, time_left: Callable[[], float]
     ) -> None:
         limiter = self._limiter
-        checks = limiter.checks(key, cost, None)
+        check = limiter.check_for(key, cost, None)
         # The slot comes first, so that nothing delays a request once the rate has counted it.
         if self._concurrent:
             await slot.enter_async_context(
                 limiter.slot(key, self._concurrent, wait=True, timeout=time_left())
             )
-        hit = await limiter.engine.wait(checks, time_left(), margin=self._margin)
+        hit = await limiter.engine.wait(check, time_left(), margin=self._margin)
         if not hit.allowed:
             raise RateLimitExceeded(Decision(hit))
 

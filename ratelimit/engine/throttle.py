@@ -92,7 +92,7 @@ class Throttle:
             key = encode_key(key) if callable(self._key) else key
             counters = counters_under(policies, limit, concurrent)
             check = Check(policies[0], counters, key, check_cost(cost))
-            hit = await limiter.engine.wait([check], self._timeout)
+            hit = await limiter.engine.wait(check, self._timeout)
             if not hit.allowed:
                 raise RateLimitExceeded(Decision(hit))
             return None if concurrent is None else Lease(limiter.engine, hit).release

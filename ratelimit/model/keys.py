@@ -19,6 +19,7 @@ MAX_PARTS = 16
 MAX_SEEN = 10_000
 
 _is_plain = re.compile(rf"[\w.:@/+=-]{{1,{MAX_LENGTH}}}", re.ASCII).fullmatch
+_NEW_DIGEST = hashlib.blake2b(digest_size=16)
 _seen_plain: set[str] = set()  # A look-up takes a tenth of the time of a match.
 
 
@@ -40,7 +41,9 @@ def hashed(secret: str | bytes) -> str:
     Args:
         secret: The value, such as an API key. For `Authorization`, leave out the scheme.
     """
-    return Digest("#" + hashlib.blake2b(_bytes(secret), digest_size=16).hexdigest())
+    digest = _NEW_DIGEST.copy()  # Twice as quick as making one.
+    digest.update(_bytes(secret))
+    return Digest("#" + digest.hexdigest())
 
 
 def encode_key(key: Key) -> str:
@@ -53,6 +56,8 @@ def encode_key(key: Key) -> str:
                 _seen_plain.clear()
             _seen_plain.add(key)
             return key
+    elif type(key) is Digest:
+        return str(key)
     if isinstance(key, tuple):
         if len(key) > MAX_PARTS:
             raise ValueError(f"key must have at most {MAX_PARTS} parts, not {len(key)}")
@@ -108,4 +113,4 @@ def _escape(text: str | bytes) -> str:
 
 
 def _bytes(text: str | bytes) -> bytes:
-    return text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    return text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text

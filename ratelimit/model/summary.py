@@ -4,13 +4,15 @@ import sys
 from collections.abc import Sequence
 
 from ratelimit.model.counters import Counter, Policy
-from ratelimit.model.hits import FOREVER, Check
+from ratelimit.model.hits import FOREVER, Check, Outcome
 from ratelimit.model.rates import SECOND
 
 UNLIMITED = sys.maxsize
 
 # A slot frees when some work ends, which no one can foresee, so callers are told to look again.
 SLOT_RETRY = SECOND
+
+_NO_LIMIT = Outcome(None, UNLIMITED, 0, 0)  # type: ignore[arg-type]
 
 
 class Summary:
@@ -22,40 +24,31 @@ class Summary:
     __slots__ = ("banned", "counter", "policy", "remaining", "reset", "wait")
 
     def __init__(self, checks: Sequence[Check], shadow: bool = False) -> None:
-        shown: Counter | None = None
-        policy: Policy | None = None
-        blocked: Check | None = None
-        banned = False
-        least, longest, reset = UNLIMITED, 0, 0
+        self.policy: Policy | None = None
+        tightest = _NO_LIMIT
+        blocked: tuple[Check, ...] = ()
         for check in checks:
             if check.policy.shadow and not shadow:
                 continue
             if check.ban or check.pause:
-                banned = banned or check.ban > 0
-                blocked = max(blocked or check, check, key=lambda each: max(each.ban, each.pause))
+                blocked += (check,)
             for outcome in check.outcomes:
-                counter, wait, more = outcome.counter, outcome.wait, outcome.reset
-                left = outcome.remaining if outcome.remaining > 0 else 0
-                if wait:
-                    wait = min(wait, SLOT_RETRY) if counter.is_slots else wait
-                    tighter, more = wait > longest, more if wait == FOREVER else wait
-                elif longest:
-                    tighter = False
-                elif shown and shown.is_slots != counter.is_slots:
-                    tighter = shown.is_slots  # A rate tells a client more than free slots do.
-                else:
-                    tighter = left < least or (left == least and more > reset)
-                if tighter:
-                    shown, policy, least, longest, reset = counter, check.policy, left, wait, more
+                if tightest is _NO_LIMIT or _tightness(outcome) > _tightness(tightest):
+                    tightest, self.policy = outcome, check.policy
+        self.counter: Counter | None = tightest.counter
+        self.remaining = tightest.remaining if tightest.remaining > 0 else 0
+        self.wait = wait = tightest.wait and _wait_of(tightest)
+        self.reset = wait if wait and wait != FOREVER else tightest.reset
+        self.banned = False
         if blocked:
-            policy, least = policy or blocked.policy, 0
-            longest = reset = max(longest, blocked.ban, blocked.pause)
-        self.counter = shown
-        self.policy = policy
-        self.remaining = least
-        self.wait = longest
-        self.reset = reset
-        self.banned = banned
+            self._block(blocked)
+
+    def _block(self, checks: Sequence[Check]) -> None:
+        """A ban or a pause leaves nothing, until it and any other wait are over."""
+        longest = max(checks, key=lambda check: max(check.ban, check.pause))
+        self.policy, self.remaining = self.policy or longest.policy, 0
+        self.wait = self.reset = max(self.wait, longest.ban, longest.pause)
+        self.banned = any(check.ban for check in checks)
 
     def explain(self) -> str:
         """A sentence for the client."""
@@ -67,3 +60,14 @@ class Summary:
         if self.counter and self.counter.is_slots and not self.banned and self.wait <= SLOT_RETRY:
             cause = "Too many concurrent requests"
         return f"{cause}. Try again in {-(-self.wait // SECOND)} s."
+
+
+def _wait_of(outcome: Outcome) -> int:
+    return min(outcome.wait, SLOT_RETRY) if outcome.counter.is_slots else outcome.wait
+
+
+def _tightness(outcome: Outcome) -> tuple[int, ...]:
+    if outcome.wait:
+        return (_wait_of(outcome),)
+    # A rate tells a client more than free slots do.
+    return 0, not outcome.counter.is_slots, -max(outcome.remaining, 0), outcome.reset

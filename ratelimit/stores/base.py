@@ -42,6 +42,11 @@ def charges_of(hit: Hit) -> list[Amendment]:
     ]
 
 
+def refunds_of(hit: Hit) -> list[Amendment]:
+    """Amendments that undo those charges."""
+    return [charge._replace(old=charge.new, new=0) for charge in charges_of(hit)]
+
+
 def slots_of(hit: Hit, old: int, new: int) -> list[Amendment]:
     """Amendments that take or give back each concurrency slot that a hit asked for."""
     return [

@@ -133,8 +133,9 @@ class AsgiMiddleware:
     async def _check_settings(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             framework, exemptions = self._framework or self._start(scope), self.rules.exemptions
-            if exemptions and exemptions.objects and (found := exemptions.sort(framework).mistakes):
-                raise found[0]
+            if exemptions and exemptions.objects:
+                for mistake in exemptions.classify(framework).mistakes:
+                    raise mistake
         except TypeError as error:
             await fail_start_up(receive, send, error)
 

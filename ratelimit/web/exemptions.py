@@ -51,7 +51,7 @@ class Exemptions:
         if not (self.objects or self.marked):
             return False
         framework = request.framework
-        _, views, predicates, _ = self.sort(framework)
+        _, views, predicates, _ = self.classify(framework)
         if views and self.cover_route(framework, framework.route(request), request.method):
             return True
         if predicates and not request.may_have_large_body():
@@ -69,10 +69,10 @@ class Exemptions:
 
     def cover_route(self, framework: RequestSource, route: Route, method: str) -> bool:
         """Whether the route's view is exempt for this method."""
-        views = self.sort(framework).views
+        views = self.classify(framework).views
         return any(id(innermost(each)) in views for each in framework.handlers(route.view, method))
 
-    def sort(self, framework: RequestSource) -> _Classified:
+    def classify(self, framework: RequestSource) -> _Classified:
         """Split the exempt objects: a function is a view if the app routes to it."""
         version = len(self.marked), framework.routes_version()
         found = self._classified.get(framework)

@@ -60,7 +60,7 @@ class _Item(NamedTuple):
 
     title: str
     counter: Counter
-    standing: Summary
+    summary: Summary
     at: int
 
 
@@ -69,9 +69,9 @@ def _draft_10(hits: Iterable[Hit]) -> Headers:
     named = sorted(
         _named(_items(hits)).items(),
         key=lambda pair: (
-            -pair[1].standing.wait,
+            -pair[1].summary.wait,
             pair[1].counter.is_slots,
-            pair[1].standing.remaining,
+            pair[1].summary.remaining,
         ),
     )
     policies = ", ".join(f'"{name}";{_amount_and_window(item)}' for name, item in named)
@@ -120,9 +120,9 @@ def _amount_and_window(item: _Item) -> str:
 
 
 def _remaining_and_reset(item: _Item) -> str:
-    standing = item.standing
-    unknown = standing.reset == FOREVER or (item.counter.is_slots and not standing.wait)
-    return f"r={standing.remaining}" + ("" if unknown else f";t={_seconds(standing.reset)}")
+    summary = item.summary
+    unknown = summary.reset == FOREVER or (item.counter.is_slots and not summary.wait)
+    return f"r={summary.remaining}" + ("" if unknown else f";t={_seconds(summary.reset)}")
 
 
 def _seconds(microseconds: int) -> int:

@@ -15,6 +15,7 @@ from ratelimit.model.decision import charge_of
 from ratelimit.runtime.drivers import run
 from tests.support.limiters import admitted, strict
 from tests.support.processes import in_forks
+from tests.support.proxy import FaultProxy, delay
 from tests.support.servers import eventually
 
 
@@ -161,3 +162,32 @@ def test_many_tasks_share_the_blocks(redis_server):
 
     limiter = prefetching("500,000/hour", redis_server.url)
     assert asyncio.run(main()) == used("500,000/hour", redis_server.url) == 4000
+
+
+def test_the_next_block_is_there_before_the_last_ends(redis_server, clock):
+    limiter, local = prefetching("1,000,000/minute", redis_server.url, clock=clock), []
+    for _ in range(3000):
+        clock.advance(0.001)
+        local.append(charge_of(limiter.hit("ada"))[0].block is not None)
+    assert all(local[8:])
+    limiter.close()
+    assert used("1,000,000/minute", redis_server.url, clock=clock) == 3000
+
+
+def test_a_block_comes_back_though_the_caller_who_fetched_it_was_cancelled(own_redis, clock):
+    async def main():
+        for _ in range(8 + 11):  # The key turns hot, and its first block is nearly due.
+            await limiter.ahit("ada")
+        proxy.inject(delay(0.1))
+        fetching = asyncio.create_task(limiter.ahit("ada"))
+        while not proxy.faults:
+            await asyncio.sleep(0.001)
+        fetching.cancel()
+        await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()})
+        await limiter.ahit("bob")  # Its reply comes after the block's.
+        await limiter.aclose()
+
+    with FaultProxy(own_redis.port) as proxy:
+        limiter = prefetching("99999/hour", proxy.url, clock=clock, timeout=5)
+        asyncio.run(main())
+    assert used("99999/hour", own_redis.url, clock=clock) == 20

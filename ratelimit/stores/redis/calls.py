@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ratelimit.model.counters import Counter
-from ratelimit.model.hits import Hit, Outcome
+from ratelimit.model.hits import Check, Hit, Outcome
 from ratelimit.runtime.clock import real_time
 from ratelimit.stores.base import Amendment, Guard
 from ratelimit.stores.redis.layout import Layout
@@ -14,24 +14,29 @@ from ratelimit.transport.scripts import Call, Reply, script
 def hit_call(layout: Layout, hit: Hit, with_marks: bool = True) -> Call:
     """The call that decides a hit. Without marks, its one check has one key."""
     id = "" if not hit.id else f"{hit.id:x}" if hit.is_block else f"p{hit.id:x}"
-    keys, shape, args, once = [], [], [id], False
+    # Tuples, since the garbage collector soon stops visiting one of text, and never a list.
+    keys: tuple[str, ...] = ()
+    shape: tuple[str, ...] = ()
+    args: tuple[str, ...] = (id,)
+    once = False
     for check in hit.checks:
         subject, _, kinds = check.key.partition("~")
-        keys.append(f"{layout.start}{subject}}}:ban")
-        shape.append(check.policy.spec)
-        if check.ticket or hit.margin:
-            args.append(" ".join(map(str, (kinds, hit.margin, *(check.ticket or ())))))
-        else:
-            args.append(kinds)
+        keys += (f"{layout.start}{subject}}}:ban",)
+        shape += (check.policy.spec,)
+        args += (_with_ticket(kinds, hit, check) if check.ticket or hit.margin else kinds,)
         for counter in check.counters:
-            keys.append(f"{layout.start}{subject}}}{kinds}:{counter.id}")
-            shape.append(_quota_spec(counter, hit.now) if counter.quota else counter.spec)
-            args.append("1" if counter.is_slots else f"{check.cost}")
-            once = once or (hit.id != 0 and not counter.is_log)
+            keys += (f"{layout.start}{subject}}}{kinds}:{counter.id}",)
+            shape += (_quota_spec(counter, hit.now) if counter.quota else counter.spec,)
+            args += ("1" if counter.is_slots else f"{check.cost}",)
+            if not counter.is_log:
+                once = hit.id != 0
     if not with_marks:
-        keys[0], shape[0] = keys[1], "?"
-    # The garbage collector soon stops visiting a tuple of text, and never a list.
-    return Call(script("hit"), tuple(keys), tuple(args), tuple(shape), hit.now, once)
+        keys, shape = (keys[1], *keys[1:]), ("?", *shape[1:])
+    return Call(script("hit"), keys, args, shape, hit.now, once)
+
+
+def _with_ticket(kinds: str, hit: Hit, check: Check) -> str:
+    return " ".join(map(str, (kinds, hit.margin, *(check.ticket or ()))))
 
 
 def read_answer(hit: Hit, reply: Reply) -> None:

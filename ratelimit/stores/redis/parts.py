@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from ratelimit.model.hits import Check, Hit
 from ratelimit.model.keys import subject_of
 from ratelimit.runtime.errors import StoreUnavailable
-from ratelimit.stores.base import Amendment, charges_of
+from ratelimit.stores.base import Amendment, refunds_of
 
 Decide: TypeAlias = Callable[[Hit, bool], Awaitable[None]]
 Amend: TypeAlias = Callable[[Sequence[Amendment], int | None], Awaitable[object]]
@@ -80,6 +80,5 @@ def _gather(hit: Hit, parts: Sequence[Part]) -> None:
 
 async def _roll_back(parts: list[Hit], amend: Amend) -> None:
     for part in parts:
-        amendments = [each._replace(old=each.new, new=0) for each in charges_of(part)]
         with suppress(StoreUnavailable):  # Then the charge stands, which admits no one extra.
-            await amend(amendments, part.now)
+            await amend(refunds_of(part), part.now)
