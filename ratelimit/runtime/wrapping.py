@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -52,12 +52,23 @@ def guarded(function: F, enter: Enter) -> F:
             if leave:
                 await shielded(leave())
 
-    async def async_generator(*args: object, **kwargs: object) -> AsyncIterator[object]:
+    async def async_generator(*args: object, **kwargs: object) -> AsyncGenerator[object, object]:
         leave = await enter(args, kwargs)
         try:
             async with aclosing(function(*args, **kwargs)) as items:
-                async for item in items:
-                    yield item
+                # What `yield from` does, which async generators lack.
+                step = anext(items)
+                while True:
+                    try:
+                        item = await step
+                    except StopAsyncIteration:
+                        return
+                    try:
+                        step = items.asend((yield item))
+                    except GeneratorExit:
+                        raise
+                    except BaseException as error:
+                        step = items.athrow(error)
         finally:
             if leave:
                 await shielded(leave())

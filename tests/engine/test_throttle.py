@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import time
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -70,6 +71,28 @@ def test_a_generator_holds_its_slot_until_it_ends(store):
         next(rows())
     reading.close()
     assert list(rows()) == [1, 2]
+
+
+def test_an_async_generator_is_given_what_its_caller_sends_and_throws():
+    limiter, seen = Limiter(store="memory://"), []
+
+    @limiter.throttle(concurrent=1)
+    async def transaction():
+        try:
+            seen.append((yield "open"))
+            yield "still open"
+        except KeyError as error:
+            seen.append(error.args)
+
+    async def main():
+        async with asynccontextmanager(transaction)():
+            raise KeyError("rolled back")
+        steps = transaction()  # It gets the slot, so the first has given that back.
+        seen.extend([await anext(steps), await steps.asend("sent")])
+        await steps.aclose()
+
+    asyncio.run(main())
+    assert seen == [("rolled back",), "sent", "open", "still open"]
 
 
 def test_waiting_tasks_never_exceed_the_slots(store):
