@@ -3,7 +3,6 @@
 import ipaddress
 import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from uuid import UUID
@@ -17,6 +16,7 @@ from ratelimit.runtime.drivers import run
 from ratelimit.runtime.wrapping import F
 from ratelimit.stores.base import Store
 from ratelimit.web.address import client_at, spellings
+from ratelimit.web.keys import normalized
 
 _is_digest = re.compile(r"#[0-9a-f]{32}").fullmatch
 # A hash would not hide a number this short, since all of them can be tried.
@@ -45,7 +45,7 @@ class _TypedPart:
         self.digest = text if _is_digest(text) else str(hashed(token))
         is_secret = secret or _is_digest(text) or (token != text and secret is None)
         self.plain = set() if is_secret else _plain_forms(text)
-        folded = unicodedata.normalize("NFKC", text).strip().casefold()  # As `by_field` counts it.
+        folded = normalized(text)
         self.folded = {encode_key(folded)} if self.plain and folded else set()
         self.forms = {self.digest, *self.plain, *self.folded}
         if not secret:  # An app may have counted it with its spaces, or hashed all of it.

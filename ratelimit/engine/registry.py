@@ -43,7 +43,7 @@ class CounterRegistry:
         varies = counters is None or known is None
         self._rules[policy.name] = first, None if varies else tuple(together.values())
 
-    def add_twin(self, policy: Policy) -> None:
+    def add_per_route(self, policy: Policy) -> None:
         """Record a rule whose names may get a route appended, which only a running app knows."""
         self._per_route |= {policy.name, policy.stable_name}
 

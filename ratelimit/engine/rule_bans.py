@@ -21,7 +21,7 @@ async def ban_if_breached(
         return
     if policy.conditional:
         peek = Hit(
-            [Check(_CONFIRMED, _twins(tuple(breached)), check.key, check.cost)], charge=False
+            [Check(_CONFIRMED, _confirmed(tuple(breached)), check.key, check.cost)], charge=False
         )
         await decide(peek)
         if not any(outcome.wait for outcome in peek.checks[0].outcomes):
@@ -35,8 +35,8 @@ def confirmations(hit: Hit, check: Check, now: int) -> list[Amendment]:
     cost = hit.ledger_of(check).cost
     if not (check.policy.ban and check.policy.conditional and hit.charged(check) and cost):
         return []
-    return [Amendment(twin, check.key, hit.id, now, 0, cost) for twin in _twins(check.counters)]
+    return [Amendment(each, check.key, hit.id, now, 0, cost) for each in _confirmed(check.counters)]
 
 
-def _twins(counters: Counters) -> Counters:
+def _confirmed(counters: Counters) -> Counters:
     return tuple(counter.confirmed() for counter in counters if not counter.is_slots)

@@ -26,7 +26,8 @@ return once(each_call, 3, 2, function(reply, at, key, value)
   end
 
   local epoch, latest = string.match(call('ZRANGE', settings, -1, -1)[1] or '', '(%d+) (%d+)')
-  local version, ends = math.max((tonumber(latest) or 0) + 1, server_time()), math.min(now + length, FOREVER)
+  local version = math.max((tonumber(latest) or 0) + 1, server_time())
+  local ends = math.min(now + length, FOREVER)
   local replaces = forget(name)
   reply[at + 1], reply[at + 2] = 0, ends
   if text == '' and not replaces then return end

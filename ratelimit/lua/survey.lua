@@ -34,7 +34,8 @@ local function usage_of(key, kind, window)
   local count = count_from(table.concat({ kind, amount, capacity, window }, ' '))
   if not count.algorithm.load(count, key) then return AGAIN end
   local _, reset = standing(count)
-  return { math.ceil(count.used - 1e-9), count.capacity > 0 and count.capacity or count.used, reset }
+  local limit = count.capacity > 0 and count.capacity or count.used
+  return { math.ceil(count.used - 1e-9), limit, reset }
 end
 
 return once(each_call, 2, 1, function(reply, at, keys, value)

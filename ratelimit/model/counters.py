@@ -67,7 +67,7 @@ class Counter:
         return bounds
 
     def confirmed(self) -> "Counter":
-        """Its twin, which counts only those hits of a conditional rule that were not refunded."""
+        """A copy that counts only those hits of a conditional rule that were not refunded."""
         return Counter(self.kind, self.rate, self.name + CONFIRMED)
 
 

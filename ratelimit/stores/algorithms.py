@@ -1,4 +1,4 @@
-"""The algorithms, for the memory and SQLite stores. Their twins are in lua/lib/."""
+"""The algorithms, for the memory and SQLite stores. lua/lib/ has them for Redis."""
 
 import math
 from collections.abc import Iterator

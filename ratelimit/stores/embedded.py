@@ -29,7 +29,7 @@ class KnownUsage(NamedTuple):
 
 
 class EmbeddedStore(ABC):
-    """The Python twin of the limiter's Lua scripts. See `Store` for its public methods."""
+    """The limiter's Lua scripts, in Python. See `Store` for its public methods."""
 
     shared: bool
     needs_loop = False
@@ -71,7 +71,7 @@ class EmbeddedStore(ABC):
         return False
 
     async def decide(self, hit: Hit) -> None:
-        """The twin of lua/hit.lua."""
+        """The same as lua/hit.lua."""
         await self._atomically(lambda now: self._decide(hit, now), hit.now)
 
     def _decide(self, hit: Hit, now: int) -> None:
@@ -118,7 +118,7 @@ class EmbeddedStore(ABC):
     async def amend(
         self, amendments: Sequence[Amendment], now: int | None, guard: Guard | None = None
     ) -> str | None:
-        """The twin of lua/amend.lua."""
+        """The same as lua/amend.lua."""
 
         def work(now: int) -> str | None:
             if guard:
@@ -152,7 +152,7 @@ class EmbeddedStore(ABC):
         await self._atomically(work, now)
 
     async def ban(self, subject: str, scope: str, length: int, now: int | None) -> int:
-        """The twin of lua/ban.lua."""
+        """The same as lua/ban.lua."""
 
         def work(now: int) -> int:
             marks = {s: end for s, end in (self._marks_of(subject) or {}).items() if end > now}
@@ -165,7 +165,7 @@ class EmbeddedStore(ABC):
         return await self._atomically(work, now)
 
     async def unban(self, subject: str, *, manual: bool) -> bool:
-        """The twin of lua/unban.lua."""
+        """The same as lua/unban.lua."""
 
         def work(now: int) -> bool:
             marks = self._marks_of(subject) or {}

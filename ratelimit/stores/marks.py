@@ -1,4 +1,4 @@
-"""A subject's bans, pauses and waiters. The twin is lua/lib/marks.lua, which has the format."""
+"""A subject's bans, pauses and waiters. lua/lib/marks.lua does the same, and has the format."""
 
 from ratelimit.model.counters import MANUAL, PAUSE, WAITING, scope_of
 from ratelimit.model.hits import FOREVER, LINE_GRACE, SLOT_POLL, Check, Ticket

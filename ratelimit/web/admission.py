@@ -51,8 +51,7 @@ async def admit(request: RequestView, rule_set: RuleSet) -> ErrorResponse | None
                 break
             checks += bound.checks(request, bound.fixed)
         if checks:
-            alone = len(rules) == 1 and not state.layers
-            hit = Hit(checks if alone else _unpaid(checks, state, settings))
+            hit = Hit(_unpaid(checks, rules, state, settings))
             if not (rule_set.prefetches and engine.decide_at_once(hit)):
                 await engine.decide(hit)
     except StoreUnavailable:
@@ -90,7 +89,8 @@ async def _decide_with_functions(
     fixed = [c for bound in rules if bound.fixed for c in bound.checks(request, bound.fixed)]
     if fixed and request.may_have_large_body():
         # A function may read the body, so a client who is refused anyway is refused before that.
-        peek = Hit(_unpaid([check.copy() for check in fixed], state, settings), charge=False)
+        copies = [check.copy() for check in fixed]
+        peek = Hit(_unpaid(copies, rules, state, settings), charge=False)
         await engine.decide(peek)
         if not peek.allowed:
             hit = Hit([check.copy() for check in peek.checks])  # Only a hit is reported, or bans.
@@ -105,13 +105,17 @@ async def _decide_with_functions(
             checks += bound.checks(request, values)
     if not checks:
         return _NO_HIT
-    hit = Hit(checks if len(rules) == 1 and not state.layers else _unpaid(checks, state, settings))
+    hit = Hit(_unpaid(checks, rules, state, settings))
     await engine.decide(hit)
     return hit
 
 
-def _unpaid(checks: list[Check], state: RequestState, settings: WebSettings) -> list[Check]:
+def _unpaid(
+    checks: list[Check], rules: list[BoundRule], state: RequestState, settings: WebSettings
+) -> list[Check]:
     """Rules and layers that share a name share a count, which a request pays only once."""
+    if len(rules) == 1 and not state.layers:
+        return checks
     earlier = [hit for hit, _, _ in state.layers if settings.engine.decided(hit)]
     return less_paid(distinct(checks), earlier) if earlier else distinct(checks)
 

@@ -100,10 +100,11 @@ class BoundRule:
             short_name(rule.cost) if callable(rule.cost) else None if rule.cost == 1 else "cost",
             short_name(rule.count_if) if rule.count_if else None,
         )
-        is_twin = self._owner.name and not rule.name and settings.registry.named(self.description)
+        named_after_view = self._owner.name and not rule.name
+        is_taken = named_after_view and settings.registry.named(self.description)
         self.qualify(self.qualifier, self._stable_qualifier)
-        if is_twin or (self._owner.name and not rule.name and self._has_quota):
-            settings.registry.add_twin(self.policy)
+        if is_taken or (named_after_view and self._has_quota):
+            settings.registry.add_per_route(self.policy)
 
     def qualify(self, qualifier: str, stable_qualifier: str = "") -> None:
         """Name its counts apart from those of a rule with the same description.
@@ -139,9 +140,9 @@ class BoundRule:
     def preflights(self) -> "BoundRule":
         """The rule that counts its preflights, which no response refunds and which earn no ban."""
         rule = replace(self.rule, count_if=None, ban=None)
-        twin = BoundRule(self.settings, rule, self._owner, for_preflights=True)
-        twin.qualify(self.qualifier, self._stable_qualifier)
-        return twin
+        bound = BoundRule(self.settings, rule, self._owner, for_preflights=True)
+        bound.qualify(self.qualifier, self._stable_qualifier)
+        return bound
 
     def checks(self, request: RequestView, values: ResolvedRule) -> list[Check]:
         """What the store is to be asked."""

@@ -82,8 +82,7 @@ class Framework:
             members = inspect.getmembers_static(view_class, inspect.isfunction)
             yield from (function for _, function in members)
         else:
-            name = "get" if method == "HEAD" and not hasattr(view_class, "head") else method.lower()
-            names = (self.dispatch_method, name)
+            names = (self.dispatch_method, handler_name(view_class, method))
             yield from (getattr(view_class, name) for name in names if hasattr(view_class, name))
 
     def views_in(self, group: Any) -> Iterable[object] | None:
@@ -226,3 +225,8 @@ class Framework:
     def is_response(self, error: Exception) -> bool:
         """Whether the framework answers with this error, and `add_headers` can take it."""
         return False
+
+
+def handler_name(view_class: object, method: str) -> str:
+    """The method of a view class that serves an HTTP method. `get` stands in for `head`."""
+    return "get" if method == "HEAD" and not hasattr(view_class, "head") else method.lower()

@@ -76,7 +76,7 @@ class FieldSource:
             raw = query if isinstance(query, bytes) else query.encode("latin-1")
             in_query = parse_qs(raw.decode(errors="replace")).get(self._field, [])
             found += in_query[:1] + in_query[-1:]  # Frameworks take the first or the last.
-        values = [value for value in dict.fromkeys(map(_normalized, found)) if value]
+        values = [value for value in dict.fromkeys(map(normalized, found)) if value]
         if len(values) > 1:
             return SeveralValues(values)
         return values[0] if values else fallback_key(request)
@@ -93,7 +93,8 @@ class SeveralValues(str):
         return field
 
 
-def _normalized(value: object) -> str:
+def normalized(value: object) -> str:
+    """A field's value as `by_field` counts it. Empty unless it is text or a whole number."""
     if not isinstance(value, str | int) or isinstance(value, bool):
         return ""
     # Login forms also take full-width letters for plain ones.

@@ -13,6 +13,7 @@ from ratelimit.web.headers import Headers
 from ratelimit.web.request import RequestView
 
 PROBLEM_JSON = "application/problem+json"
+UNAVAILABLE_DETAIL = "The rate limiter is unavailable."
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,4 +53,4 @@ def problem(status: int, detail: str, rule: str | None = None) -> ErrorResponse:
     return ErrorResponse(status, headers, body)
 
 
-UNAVAILABLE = problem(503, "The rate limiter is unavailable.")
+UNAVAILABLE = problem(503, UNAVAILABLE_DETAIL)

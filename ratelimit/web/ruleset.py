@@ -10,11 +10,11 @@ from ratelimit.web.bound import BoundRule
 from ratelimit.web.exemptions import Exemption, Exemptions
 from ratelimit.web.layers import layers
 from ratelimit.web.paths import PathPatterns
+from ratelimit.web.qualifiers import tell_apart_by_options
 from ratelimit.web.request import UNKNOWN_ROUTE, RequestSource, RequestView, Route
 from ratelimit.web.rules import Rule
 from ratelimit.web.settings import WebSettings
 from ratelimit.web.state import OnLimited
-from ratelimit.web.twins import tell_apart_by_options
 
 MAX_REMEMBERED = 4096
 _EXEMPT = -1

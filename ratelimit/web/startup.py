@@ -7,9 +7,9 @@ from types import FunctionType
 from ratelimit.web.bound import BoundRule
 from ratelimit.web.layers import layers
 from ratelimit.web.limited import LimitedView, limit_above, limited_view
+from ratelimit.web.qualifiers import tell_apart_by_route
 from ratelimit.web.request import RequestSource, Route
 from ratelimit.web.ruleset import attached
-from ratelimit.web.twins import tell_apart_by_route
 
 
 def check_routes(framework: RequestSource) -> tuple[list[str], list[tuple[Route, LimitedView]]]:

@@ -9,12 +9,13 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ratelimit.runtime.drivers import Pending, run
 from ratelimit.web.address import FORWARDED_FOR, environ_name, is_listed
-from ratelimit.web.body import ReleasingBody, Rewindable
+from ratelimit.web.body import Rewindable
 from ratelimit.web.discovery import framework_of
 from ratelimit.web.headers import Headers
 from ratelimit.web.lifecycle import complete, serve
 from ratelimit.web.refusal import ErrorResponse
 from ratelimit.web.request import RequestView
+from ratelimit.web.response_body import ReleasingBody
 from ratelimit.web.ruleset import RuleSet
 from ratelimit.web.state import ResponseInfo
 

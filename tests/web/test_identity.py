@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import tracemalloc
+from itertools import pairwise
 
 import flask
 import flask_restful
@@ -170,13 +171,14 @@ def test_a_limit_that_is_applied_at_each_request_has_one_count_and_keeps_nothing
     assert [get("/").status_code for _ in range(3)] == [200, 200, 429]
     tracemalloc.start()
     sizes = []
-    for _ in range(2):
+    for _ in range(4):
         for _ in range(40):
             get("/").close()
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 40 * 200
+    # A leak shows in every round, and a table that Python happens to resize in only one.
+    assert min(after - before for before, after in pairwise(sizes)) < 40 * 200
 
 
 SCRIPT = """

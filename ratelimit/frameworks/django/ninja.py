@@ -17,6 +17,7 @@ from ratelimit.frameworks.django.views import runs_ninja_operations
 from ratelimit.model.keys import hashed
 from ratelimit.web.decorator import limit_function
 from ratelimit.web.limited import LimitedView
+from ratelimit.web.refusal import UNAVAILABLE_DETAIL
 from ratelimit.web.ruleset import without_rules
 
 _IN_OPERATION = "ratelimit.ninja"  # In the scope or environ.
@@ -67,7 +68,7 @@ def refusal_error(status: int, wait: int | None) -> Exception:
 
     if status == 429:
         return Throttled(wait)
-    return HttpError(status, "The rate limiter is unavailable.")
+    return HttpError(status, UNAVAILABLE_DETAIL)
 
 
 def _routed_to_ninja(request: DjangoRequest) -> bool:

@@ -12,7 +12,7 @@ from ratelimit.web.decorator import run_for
 from ratelimit.web.framework import Framework
 from ratelimit.web.layers import layers
 from ratelimit.web.lifecycle import serve
-from ratelimit.web.refusal import ErrorResponse
+from ratelimit.web.refusal import UNAVAILABLE_DETAIL, ErrorResponse
 from ratelimit.web.ruleset import RuleSet, without_rules
 
 OWN_RETRY_AFTER = "ratelimit.own_retry_after"  # In the scope or environ: a throttle has set it.
@@ -94,7 +94,7 @@ def raise_refusal(request: DjangoRequest, refusal: ErrorResponse) -> None:
     """Raise the error that DRF's exception handler makes a response of."""
     exceptions = sys.modules["rest_framework.exceptions"]
     if refusal.status != 429:
-        error = exceptions.APIException("The rate limiter is unavailable.", "unavailable")
+        error = exceptions.APIException(UNAVAILABLE_DETAIL, "unavailable")
         error.status_code, error.wait = refusal.status, 1
         raise error
     wait = request.retry_after()

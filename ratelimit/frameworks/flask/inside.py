@@ -21,7 +21,6 @@ from ratelimit.model.decision import Decision
 from ratelimit.runtime.drivers import run
 from ratelimit.runtime.logs import logger
 from ratelimit.web.admission import admit
-from ratelimit.web.body import ReleasingBody
 from ratelimit.web.decorator import limit_function, limit_methods
 from ratelimit.web.headers import Headers
 from ratelimit.web.layers import layers
@@ -29,6 +28,7 @@ from ratelimit.web.lifecycle import complete
 from ratelimit.web.limited import LimitedView
 from ratelimit.web.refusal import ErrorResponse
 from ratelimit.web.request import UNKNOWN_ROUTE, RequestView, Route
+from ratelimit.web.response_body import ReleasingBody
 from ratelimit.web.ruleset import RuleSet, attach, attached
 from ratelimit.web.state import SERVER_ERROR, OnLimited, ResponseInfo
 from ratelimit.web.wsgi import WsgiRequest
@@ -76,11 +76,15 @@ class FlaskFramework(OutsideFlask):
         """The framework of a Flask app behind the WSGI middleware."""
         return OutsideFlask(app) if isinstance(app, Flask) else None
 
-    def add_rules(self, rules: RuleSet | None) -> None:
-        """Decide these rules, or with None a blueprint's, around the `before_request` hooks."""
-        self._has_blueprints |= rules is None
-        if rules and rules not in self._rule_sets:
+    def add_rules(self, rules: RuleSet) -> None:
+        """Decide these rules around the `before_request` hooks."""
+        if rules not in self._rule_sets:
             self._rule_sets.append(rules)
+        self._wrap(preprocess_request=self._around_hooks)
+
+    def add_blueprint_rules(self) -> None:
+        """Decide the rules of each request's blueprints there too."""
+        self._has_blueprints = True
         self._wrap(preprocess_request=self._around_hooks)
 
     def foreign_config(self) -> str | None:
@@ -221,7 +225,7 @@ class FlaskFramework(OutsideFlask):
         """Limit a blueprint or a `View` class."""
         if isinstance(target, Blueprint):
             rules.before_routing = True
-            target.record(lambda setup: cls.of(setup.app).add_rules(None))
+            target.record(lambda setup: cls.of(setup.app).add_blueprint_rules())
             attach(target, rules)
         elif isinstance(target, type) and issubclass(target, View):
             limit_methods(target, [cls.dispatch_method], rules)  # Subclasses and HEAD pass it too.

@@ -11,6 +11,7 @@ from ratelimit.model.decision import Decision
 from ratelimit.runtime.drivers import resolved, run
 from ratelimit.runtime.logs import logger
 from ratelimit.web.decorator import LimitDecorator
+from ratelimit.web.framework import handler_name
 from ratelimit.web.request import RequestView
 from ratelimit.web.ruleset import RuleSet
 from ratelimit.web.state import OnLimited
@@ -40,7 +41,7 @@ class OutsideFlask(WerkzeugFramework):
         view_class = getattr(view, "view_class", None)
         if decorators := getattr(view_class, "method_decorators", None):
             for each in [method] if method else getattr(view_class, "methods", None) or ():
-                name = "get" if each == "HEAD" and not hasattr(view_class, "head") else each.lower()
+                name = handler_name(view_class, each)
                 listed = decorators.get(name, ()) if isinstance(decorators, Mapping) else decorators
                 for limit in listed if hasattr(view_class, name) else ():
                     if isinstance(limit, LimitDecorator):

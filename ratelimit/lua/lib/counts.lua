@@ -38,7 +38,8 @@ local function wait_in_line(count, ahead, cost)
     cost = ahead + cost - rounds * capacity
   end
   local wait = count.used + cost > capacity and count.algorithm.wait(count, cost) or 0
-  return wait + math.max(0, math.ceil(math.min(rounds * count.window * capacity / count.amount, 1e15) - 0.01))
+  local in_line = math.min(rounds * count.window * capacity / count.amount, 1e15)
+  return wait + math.max(0, math.ceil(in_line - 0.01))
 end
 
 -- What remains, which is below 0 after an overdraft, and the wait until there is more.

@@ -27,7 +27,8 @@ do
       if math.max(latest, tonumber(string.match(first or '0', '%d+'))) > tonumber(trip) then
         error('STALE copy of a call')
       end
-      record = { key = key, trip = trip, lifetime = lifetime, text = latest == tonumber(trip) and own }
+      local text = latest == tonumber(trip) and own
+      record = { key = key, trip = trip, lifetime = lifetime, text = text }
     end
   end
 end
@@ -36,7 +37,9 @@ end
 local function once(operation, ...)
   if record and record.text then
     -- A resent copy asks for minutes where the first may have asked for seconds.
-    if tonumber(record.lifetime) > 60000 then redis.pcall('PEXPIRE', record.key, record.lifetime) end
+    if tonumber(record.lifetime) > 60000 then
+      redis.pcall('PEXPIRE', record.key, record.lifetime)
+    end
     return cmsgpack.unpack(string.sub(record.text, #record.trip + 2))
   end
 

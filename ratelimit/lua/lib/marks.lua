@@ -1,5 +1,5 @@
 -- A check is one rule applied to one key. Besides its counts, it obeys the marks on the key's
--- subject: a sorted set, scored by when each mark ends. The Python twin is stores/marks.py.
+-- subject: a sorted set, scored by when each mark ends. stores/marks.py does the same.
 --
 --   *                                          a ban by hand
 --   NAME~KINDS                                 a ban under one rule

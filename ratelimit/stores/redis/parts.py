@@ -30,7 +30,10 @@ def by_subject(checks: Sequence[Check]) -> list[Part]:
 
 
 def by_counter(checks: Sequence[Check]) -> list[Part]:
-    """A part for each Redis key: a check's marks, and each of its counts."""
+    """A part for each Redis key: a check's marks, and each of its counts.
+
+    A waiter's ticket is left out, so while a slot moves, waiters keep the limit but not the order.
+    """
     return [
         Part([check], Hit([Check(check.policy, some, check.key, check.cost)], False), not some)
         for check in checks

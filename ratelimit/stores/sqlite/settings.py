@@ -1,4 +1,4 @@
-"""An operator's settings in SQLite. The Redis twin is lua/put_setting.lua."""
+"""An operator's settings in SQLite. For Redis, see lua/put_setting.lua."""
 
 import sqlite3
 

@@ -1,4 +1,4 @@
-"""Keep apart the counts of twins: unnamed rules that have the same description.
+"""Keep apart the counts of unnamed rules that have the same description.
 
 For example, two views that one factory made, each with `limit("5/minute")`, would share a name.
 So each gets a qualifier: its routes, and its options that are not the defaults.
@@ -15,11 +15,11 @@ _DEFAULTS = {"cost": 1, "count_if": None, "concurrent": None, "lease": DEFAULT_L
 
 def tell_apart_by_options(rules: Sequence[BoundRule]) -> None:
     """For the rules of one middleware, view or blueprint. Raises if two cannot be told apart."""
-    for twins in _twins(rules):
-        if len(twins) > 1:
-            for bound in twins:
+    for alike in _alike_groups(rules):
+        if len(alike) > 1:
+            for bound in alike:
                 bound.qualify(_options(bound))
-            if conflict := _conflict(twins):
+            if conflict := _conflict(alike):
                 raise ValueError(conflict)
 
 
@@ -30,24 +30,26 @@ def tell_apart_by_route(routes_of: Mapping[BoundRule, Sequence[str]]) -> list[st
     """
     lasting = [bound for bound in routes_of if bound.uses_stable_name]
     stable_qualifiers: dict[BoundRule, str] = {}
-    for twins in _twins(lasting, "stable_description"):
-        stable_qualifiers |= _distinct_routes(twins, routes_of)
+    for alike in _alike_groups(lasting, "stable_description"):
+        stable_qualifiers |= _distinct_routes(alike, routes_of)
     conflicts = []
-    for twins in _twins(routes_of):
-        for bound, routes in _distinct_routes(twins, routes_of).items():
+    for alike in _alike_groups(routes_of):
+        for bound, routes in _distinct_routes(alike, routes_of).items():
             # A mounted app is looked at again, without its prefix and the other apps' routes.
-            if not bound.routed or (len(twins) > 1 and not bound.qualifier):
-                qualifier = joined(routes, _options(bound)) if len(twins) > 1 else bound.qualifier
+            if not bound.routed or (len(alike) > 1 and not bound.qualifier):
+                qualifier = joined(routes, _options(bound)) if len(alike) > 1 else bound.qualifier
                 bound.qualify(qualifier, stable_qualifiers.get(bound, ""))
             bound.routed = True
-        if conflict := _conflict(twins):
+        if conflict := _conflict(alike):
             conflicts.append(conflict)
-            for bound in twins:
+            for bound in alike:
                 bound.fail(conflict)
     return conflicts
 
 
-def _twins(rules: Iterable[BoundRule], alike_in: str = "description") -> Iterable[list[BoundRule]]:
+def _alike_groups(
+    rules: Iterable[BoundRule], alike_in: str = "description"
+) -> Iterable[list[BoundRule]]:
     groups: dict[tuple[object, str], list[BoundRule]] = {}
     for bound in rules:
         if not bound.rule.name:
@@ -56,12 +58,12 @@ def _twins(rules: Iterable[BoundRule], alike_in: str = "description") -> Iterabl
 
 
 def _distinct_routes(
-    twins: Sequence[BoundRule], routes_of: Mapping[BoundRule, Sequence[str]]
+    alike: Sequence[BoundRule], routes_of: Mapping[BoundRule, Sequence[str]]
 ) -> dict[BoundRule, str]:
     """As few of each rule's routes as tell it from the others: none, the first, or all."""
-    kinds = len({tuple(routes_of[bound]) for bound in twins})
+    kinds = len({tuple(routes_of[bound]) for bound in alike})
     for size in (0, 1, None):
-        texts = {bound: " ".join(routes_of[bound][:size]) for bound in twins}
+        texts = {bound: " ".join(routes_of[bound][:size]) for bound in alike}
         if len(set(texts.values())) == kinds:
             break
     return texts
@@ -74,10 +76,10 @@ def _options(bound: BoundRule) -> str:
     return joined(*words, bound.rule.algorithm)
 
 
-def _conflict(twins: Sequence[BoundRule]) -> str | None:
+def _conflict(alike: Sequence[BoundRule]) -> str | None:
     """Two rules that are equal may share a count. Two that only have alike functions may not."""
     by_name: dict[str, BoundRule] = {}
-    for bound in twins:
+    for bound in alike:
         if by_name.setdefault(bound.qualifier, bound).rule != bound.rule:
             return (
                 f"Two rules are both called {bound.policy.label!r} and apply to the same requests, "
