@@ -5,6 +5,7 @@ import compileall
 import subprocess
 import sys
 import time
+from functools import partial
 
 import limits
 import redis
@@ -22,6 +23,7 @@ def measure(report, server):
     _calls(report, server)
     _features(report, server)
     _redis_time(report, server)
+    _redis_time_while_expiring(report, server)
     _imports(report)
     _great_cost(report, server)
     _bytes_per_key(report, server)
@@ -74,6 +76,10 @@ def _features(report, server):
         report.target(f"{name}, x a plain hit", ratio, at_most=most)
 
 
+def _script_time(server):
+    return server.client.info("commandstats")["cmdstat_evalsha"]["usec_per_call"]
+
+
 def _redis_time(report, server):
     def sample(hit):
         hit("warm")
@@ -81,7 +87,7 @@ def _redis_time(report, server):
         server.client.config_resetstat()
         for key in peers.keys(3000):
             hit(key)
-        return {"Redis µs": server.client.info("commandstats")["cmdstat_evalsha"]["usec_per_call"]}
+        return {"Redis µs": _script_time(server)}
 
     hits = {
         "ours": peers.ours(server.url).hit,
@@ -92,6 +98,33 @@ def _redis_time(report, server):
     report.table("A lone hit", results)
     peer = results["limits moving"]["Redis µs"]
     report.compare(results, "Redis's time, x limits'", lambda r: r["Redis µs"] / peer, at_most=1.5)
+
+
+def _redis_time_while_expiring(report, server):
+    """Under steady traffic, hits leave the window as fast as they come."""
+    rate, limit = 4000, "1000/second"
+
+    def sample(hit, hits_a_key):
+        server.client.flushall()
+        start = time.perf_counter()
+        for n in range(2 * rate):
+            while time.perf_counter() < start + n / rate:
+                pass
+            if n == rate:  # The first window is full.
+                server.client.config_resetstat()
+            assert hit(peers.KEYS[n % (rate // hits_a_key)])
+        return _script_time(server)
+
+    moving = peers.limits_strategy(server.url, "moving")
+    hits = {
+        "ours": Limiter(limit, store=server.url, on_store_error="raise").hit,
+        "limits moving": partial(moving.hit, limits.parse(limit)),
+    }
+    contenders = {
+        name: lambda hit=hit: {f"{size} hits a key": sample(hit, size) for size in (10, 100)}
+        for name, hit in hits.items()
+    }
+    report.table("Redis µs for a lone hit, under steady traffic", interleaved(contenders))
 
 
 def _imports(report):
@@ -117,8 +150,7 @@ def _great_cost(report, server):
         server.client.flushall()
         server.client.config_resetstat()
         assert all(hit("ada") for _ in range(50))
-        spent = server.client.info("commandstats")["cmdstat_evalsha"]["usec_per_call"]
-        return {"Redis µs": spent, "bytes": _stored_bytes(server)}
+        return {"Redis µs": _script_time(server), "bytes": _stored_bytes(server)}
 
     ours, moving = peers.ours(server.url), peers.limits_strategy(server.url, "moving")
     hits = {
