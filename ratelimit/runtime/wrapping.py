@@ -2,8 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing
 from typing import Any, TypeAlias, TypeVar, cast
 
 from ratelimit.runtime.drivers import Pending, run, shielded
@@ -12,6 +13,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Leave: TypeAlias = Callable[[], Pending[None]] | None
 Enter: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Pending[Leave]]
+
+# What a call may return while its work is still to come.
+_DEFERRED = (
+    Coroutine,
+    Generator,
+    AsyncGenerator,
+    AbstractContextManager,
+    AbstractAsyncContextManager,
+)
 
 
 def is_async(function: object) -> bool:
@@ -23,18 +33,40 @@ def is_async(function: object) -> bool:
     )
 
 
+def _defers(function: object) -> bool:
+    generates = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    return generates or is_async(function)
+
+
+def _first_step(items: AsyncGenerator[object, object]) -> Awaitable[object]:
+    """Start a generator that its wrapper will close. The loop would close both at once."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return anext(items)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
 def guarded(function: F, enter: Enter) -> F:
     """`enter` gets each call's arguments, and may return what to do when the call is over."""
     if not callable(function):
         raise TypeError(f"this decorator goes on a function, not on {function!r}")
+    may_defer = _defers(inspect.unwrap(function))
 
     def plain(*args: object, **kwargs: object) -> object:
         leave = run(enter(args, kwargs))
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         finally:
             if leave:
                 run(leave())
+        if leave and may_defer and isinstance(result, _DEFERRED):
+            raise TypeError(
+                f"{function!r} returns before it does its work, so a lock or a slot cannot cover "
+                "that. Put this decorator directly above the `def`, below the others."
+            )
+        return result
 
     def generator(*args: object, **kwargs: object) -> Generator[object, object, object]:
         leave = run(enter(args, kwargs))
@@ -57,7 +89,7 @@ def guarded(function: F, enter: Enter) -> F:
         try:
             async with aclosing(function(*args, **kwargs)) as items:
                 # What `yield from` does, which async generators lack.
-                step = anext(items)
+                step = _first_step(items)
                 while True:
                     try:
                         item = await step

@@ -1,9 +1,10 @@
 """Limits and concurrency slots for plain code."""
 
 import asyncio
+import functools
 import inspect
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
@@ -171,3 +172,56 @@ def test_the_number_of_slots_can_depend_on_the_call():
     assert nest("staff", 3) and nest("free", 1)
     with pytest.raises(RateLimitExceeded):
         nest("free", 2)
+
+
+def test_an_async_generator_left_open_cleans_up_before_its_slot_is_freed(caplog):
+    limiter, seen = Limiter(store="memory://"), []
+
+    @limiter.throttle(concurrent=1)
+    async def rows():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)
+            with pytest.raises(RateLimitExceeded):
+                await anext(rows())
+            seen.append("cleaned up")
+
+    async def main():
+        left_open.append(rows())
+        await anext(left_open[-1])
+
+    left_open = []
+    for _ in range(8):  # A loop closes its generators in no fixed order.
+        asyncio.run(main())
+    assert seen == ["cleaned up"] * 8
+    assert not caplog.records
+
+
+def passed_through(function):
+    return functools.wraps(function)(lambda: function())
+
+
+def steps():
+    yield 1
+
+
+async def async_steps():
+    yield 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [contextmanager(steps), asynccontextmanager(async_steps), passed_through(steps)],
+    ids=["contextmanager", "asynccontextmanager", "generator"],
+)
+def test_a_slot_that_would_be_freed_before_the_work_began_is_an_error(function):
+    limiter = Limiter(store="memory://")
+    with pytest.raises(TypeError, match="directly above"):
+        limiter.throttle(concurrent=1)(function)()
+    assert limiter.throttle("5/second", name="rate alone")(function)()
+
+
+def test_a_wrapper_that_does_all_of_a_generators_work_may_be_throttled():
+    listed = functools.wraps(steps)(lambda: list(steps()))
+    assert Limiter(store="memory://").throttle(concurrent=1)(listed)() == [1]
