@@ -122,6 +122,9 @@ class Engine:
                     if fallback and fallback.write_back.backlogs:
                         await fallback.catch_up([check.key for check in hit.checks])
                     await backend.store.decide(hit)
+                    if hit.refused and backend.prefetcher.holds_back(hit):
+                        await shielded(backend.prefetcher.close())
+                        await backend.store.decide(hit)
                 except StoreUnavailable as error:
                     await self._decide_without_store(backend, hit, error)
                 except asyncio.CancelledError:

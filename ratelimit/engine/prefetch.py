@@ -11,8 +11,9 @@ from ratelimit.model.counters import KINDS, LOG, QUOTA
 from ratelimit.model.hits import Hit
 from ratelimit.model.rates import MAX_AMOUNT
 from ratelimit.runtime.clock import Clock, read_clock
+from ratelimit.runtime.drivers import sleep
 from ratelimit.runtime.errors import StoreUnavailable
-from ratelimit.runtime.exits import close_at_exit
+from ratelimit.runtime.exits import close_at_exit, is_exiting
 from ratelimit.runtime.renewal import watchdog
 from ratelimit.stores.base import Amendment, Store
 
@@ -21,6 +22,8 @@ ROOM_SHARE = 8  # and takes at most this part of what is left.
 HOT = 8  # Hits within the longest life that make a key hot, and the fewest that a block is for.
 SWEEP_SECONDS = 0.04
 RETURNS_PER_CALL = 100
+KEEP_SECONDS = 5.0  # How long the blocks of a limiter that is dropped have to be given back.
+CLOSE_SECONDS = 1.0  # How long `close` waits for calls that others have under way.
 
 # The other kinds of count fade, so a late use of a block would show.
 _EXACT_KINDS = (LOG, KINDS["fixed_window"], QUOTA)
@@ -45,6 +48,7 @@ class Prefetcher:
         self._clock = clock
         self._ended: list[Block] = []  # Not yet given back.
         self._held: collections.Counter[tuple[str, str]] = collections.Counter()  # By count.
+        self._under_way = 0  # Fetches and returns.
         self._heat: dict[Hashable, int] = {}
         self._heat_since = 0
         self._watched = False
@@ -76,19 +80,31 @@ class Prefetcher:
         blocks = self.blocks.get(counts)
         return heat % HOT == 0 or (blocks is not None and blocks[-1].spent >= HOT)
 
+    def holds_back(self, hit: Hit) -> bool:
+        """Whether a hit was refused for want of what this process holds unused."""
+        if not self._held or hit.allowed:
+            return False
+        return any(
+            each.wait and 0 < check.cost - each.remaining <= self._held[each.counter.id, check.key]
+            for check in hit.checks
+            for each in check.outcomes
+        )
+
     async def fetch(self, hit: Hit) -> Hit | None:
         """Take a block for more hits like this one. Returns the block's hit if it was granted."""
         counts, now = _counts_of(hit), read_clock(self._clock)
         sent = _instant(now)
         with self._lock:
             block = self._plan(counts, hit, sent)
-        if block is None:
-            return None
+            if block is None:
+                return None
+            self._under_way += 1
         block.hit.now = now
         try:
             await self._store.decide(block.hit)
         finally:
             with self._lock:
+                self._under_way -= 1
                 if block.granted and block in self.blocks.get(counts, ()):
                     block.start(sent)
                 else:
@@ -107,21 +123,37 @@ class Prefetcher:
         with self._lock:
             self._retire_ended(now)
             ended, self._ended = self._ended, []
-        unused = [change for block in ended for change in block.unused()]
-        for start in range(0, len(unused), RETURNS_PER_CALL):
-            with suppress(StoreUnavailable):  # It stays charged, which admits no one extra.
-                await self._amend(ended[0].hit, unused[start : start + RETURNS_PER_CALL])
-        with self._lock:
-            for block in ended:
-                self._hold(block, still=False)
-            if not (self.blocks or self._ended):
-                self._watched = False
-                watchdog.drop(self)
+            self._under_way += 1
+        try:
+            unused = [change for block in ended for change in block.unused()]
+            for start in range(0, len(unused), RETURNS_PER_CALL):
+                await self._give_back(ended[0].hit, unused[start : start + RETURNS_PER_CALL])
+        finally:
+            with self._lock:
+                self._under_way -= 1
+                for block in ended:
+                    self._hold(block, still=False)
+                if not (self.blocks or self._ended):
+                    self._watched = False
+                    watchdog.drop(self)
 
     async def close(self) -> None:
         """Give back all that is unused."""
         self.end_blocks()
+        deadline = time.monotonic() + CLOSE_SECONDS
+        while self._under_way and time.monotonic() < deadline:
+            await sleep(0.001)
         await self.renew()
+
+    async def _give_back(self, hit: Hit, changes: Sequence[Amendment]) -> None:
+        # A call that gets no answer may have run, so only its repeatable changes are sent again.
+        # If Redis has gone, a call that changes nothing finds that out first, and the rest is kept.
+        trial = [each._replace(new=each.old) for each in changes if not each.repeatable()]
+        if trial and self._store.remote:
+            with suppress(StoreUnavailable):
+                await self._store.amend(trial, read_clock(self._clock))
+        with suppress(StoreUnavailable):  # It stays charged, which admits no one extra.
+            await self._amend(hit, changes)
 
     def _plan(self, counts: Hashable, hit: Hit, now: int) -> Block | None:
         """A block of twice the recent traffic, as far as the limits leave room for one."""
@@ -135,7 +167,7 @@ class Prefetcher:
                 self._retire(counts, each)
         traffic = max([self._heat.get(counts, 0), *[each.spent for each in blocks]])
         hits = min(2 * traffic, self._room_for(hit))
-        if hits < HOT:
+        if hits < HOT or is_exiting():
             return None
         block = Block(hit, hits)
         self.blocks[counts] = *self.blocks.get(counts, ()), block
@@ -191,6 +223,7 @@ class Prefetcher:
             watchdog.repeat(self, SWEEP_SECONDS, in_loop=self._store.needs_loop)
             if not self._store.needs_loop:
                 close_at_exit(self)
+        watchdog.keep_alive(self, KEEP_SECONDS)
 
 
 def _counts_of(hit: Hit) -> Hashable:

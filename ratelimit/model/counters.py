@@ -129,7 +129,7 @@ class Policy:
         flags = "s" * shadow + "b" * bool(self.ban)
         self.spec = f"?{flags}|{self.line}|{self.stable_name}|{self.owner}"  # For the scripts.
         self.slots_only = slots_only
-        self.prefetch = prefetch
+        self.prefetch = prefetch and not self.ban  # Or an unused block could earn a client a ban.
         self.conditional = conditional
         self.metered = metered
         self.lease = parse_duration(lease, "lease") // 1000 * 1000

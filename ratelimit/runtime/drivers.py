@@ -87,14 +87,24 @@ async def resolved(value: Awaitable[T] | T) -> T:
     return call(result) if call else asyncio.run(result())
 
 
+class _ShieldedTask(asyncio.Task[T]):
+    """`asyncio.run` stops its loop, cancels every task, and waits for them. This one goes on."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return self.get_loop().is_running() and super().cancel(msg)
+
+
 def detach(coroutine: Pending[T]) -> asyncio.Task[T]:
     """Start a task that outlives a cancelled caller."""
-    task = asyncio.get_running_loop().create_task(coroutine)
+    return _kept(asyncio.get_running_loop().create_task(coroutine))
+
+
+def _kept(task: asyncio.Task[T]) -> asyncio.Task[T]:
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
     return task
 
 
 async def shielded(coroutine: Pending[T]) -> T:
-    """Await a coroutine that goes on to its end even if the caller is cancelled."""
-    return await (asyncio.shield(detach(coroutine)) if current_loop() else coroutine)
+    """Await a coroutine that goes on to its end even if the caller or the loop ends first."""
+    return await (asyncio.shield(_kept(_ShieldedTask(coroutine))) if current_loop() else coroutine)

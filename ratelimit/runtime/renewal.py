@@ -40,6 +40,8 @@ class _Renewal:
     loop: asyncio.AbstractEventLoop | None
     due: float
     under_way: bool = False
+    kept: Renewable | None = None
+    kept_until: float = 0.0
 
 
 class _Scheduler:
@@ -96,6 +98,12 @@ class Watchdog:
         """The same for other background work, whose `renew` is called at this interval."""
         self._add(job, interval, in_loop, time.monotonic())
 
+    def keep_alive(self, job: Renewable, seconds: float) -> None:
+        """Go on with a repeated job for this long, even if its owner is dropped."""
+        if renewal := self._renewals.get(id(job)):
+            renewal.kept_until = time.monotonic() + seconds
+            renewal.kept = job
+
     def drop(self, lease: Renewable) -> None:
         """Stop renewing a lease."""
         self._renewals.pop(id(lease), None)
@@ -151,6 +159,8 @@ class Watchdog:
                 return None
         now, due = time.monotonic(), []
         for key, renewal in self._renewals.copy().items():
+            if renewal.kept_until < now:
+                renewal.kept = None
             if renewal.lease() is None:
                 if self._renewals.get(key) is renewal:  # A new lease may have its id by now.
                     self._renewals.pop(key, None)

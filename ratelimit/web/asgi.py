@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import Any, NoReturn, TypeAlias
 
 from ratelimit.runtime.drivers import shielded
+from ratelimit.runtime.exits import close_all
 from ratelimit.web.address import FORWARDED_FOR, is_listed
 from ratelimit.web.body import RecordedMessages
 from ratelimit.web.discovery import framework_of
@@ -120,6 +121,7 @@ class AsgiMiddleware:
         if scope["type"] not in ("http", "websocket"):
             if scope["type"] == "lifespan":
                 await self._check_settings(scope, receive, send)
+                send = partial(_send_lifespan, send)
             await self.app(scope, receive, send)
             return
         request = AsgiRequest(scope, self._framework or self._start(scope))
@@ -181,6 +183,12 @@ class AsgiMiddleware:
     def is_response(self, error: Exception) -> bool:
         """An error that leaves the app has no response that we will see."""
         return False
+
+
+async def _send_lifespan(send: Send, message: Any) -> None:
+    if message["type"].startswith("lifespan.shutdown"):
+        await close_all()
+    await send(message)
 
 
 async def fail_start_up(receive: Receive, send: Send, error: Exception) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import gc
 import os
 import random
 import subprocess
@@ -9,14 +10,22 @@ import sys
 import time
 
 import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.testclient import TestClient
 
-from ratelimit import Limiter, Quota
+from ratelimit import Limiter, Quota, Rule
+from ratelimit.asgi import RateLimitMiddleware
+from ratelimit.engine import prefetch
 from ratelimit.model.decision import charge_of
 from ratelimit.runtime.drivers import run
 from tests.support.limiters import admitted, strict
 from tests.support.processes import in_forks
-from tests.support.proxy import FaultProxy, delay
+from tests.support.proxy import FaultProxy, cut, delay
 from tests.support.servers import eventually
+
+QUOTA = Quota(99999, "year")
 
 
 def prefetching(limit, store, **options):
@@ -34,15 +43,19 @@ def sweep(limiter):
 @pytest.mark.parametrize("store", ["redis", "sqlite"])
 @pytest.mark.parametrize("seed", range(2))
 def test_no_window_holds_more_than_the_limit_through_kills_and_refunds(
-    store_named, clock, store, seed
+    store_named, clock, store, seed, monkeypatch
 ):
     def worker():
         return prefetching("1000/5s", store_named(store), clock=clock)
 
+    # The fake clock would leap ahead of a sweep in the background, whose call would turn it back.
+    monkeypatch.setattr(prefetch, "SWEEP_SECONDS", 3600)
     chance, workers, kept, local = random.Random(seed), [worker() for _ in range(3)], [], 0
     for _ in range(150):
         index = chance.randrange(3)
         clock.advance(chance.choice([0, 0.001, 0.03, 0.099, 0.3]))
+        if chance.random() < 0.4:
+            sweep(chance.choice(workers))
         if chance.random() < 0.03:  # As if killed: it gives nothing back.
             workers[index].engine.backend.prefetcher.blocks.clear()
             workers[index] = worker()
@@ -55,7 +68,7 @@ def test_no_window_holds_more_than_the_limit_through_kills_and_refunds(
                 kept.append(round(clock() * 1e6))
     most = max(bisect.bisect_left(kept, at + 5_000_000) - index for index, at in enumerate(kept))
     assert most <= 1000
-    assert most > 900 and local > len(kept) / 10  # Both vary with when blocks are given back.
+    assert most >= 990 and local > len(kept) / 10
 
 
 @pytest.mark.parametrize("limit", ["5000/hour", Quota(5000, "year")], ids=str)
@@ -191,3 +204,99 @@ def test_a_block_comes_back_though_the_caller_who_fetched_it_was_cancelled(own_r
         limiter = prefetching("99999/hour", proxy.url, clock=clock, timeout=5)
         asyncio.run(main())
     assert used("99999/hour", own_redis.url, clock=clock) == 20
+
+
+def test_a_block_comes_back_though_the_loop_ends_while_it_is_fetched(own_redis, clock):
+    async def main():
+        for _ in range(8 + 11):
+            await limiter.ahit("ada")
+        proxy.inject(delay(0.1))
+        fetching = asyncio.create_task(limiter.ahit("ada"))
+        while not (proxy.faults or fetching.done()):
+            await asyncio.sleep(0.001)
+
+    with FaultProxy(own_redis.port) as proxy:
+        limiter = prefetching(QUOTA, proxy.url, clock=clock, timeout=5)
+        asyncio.run(main())
+        time.sleep(0.15)  # Redis has the fetch by now, whether or not anyone waited for it.
+        limiter.close()
+    assert used(QUOTA, own_redis.url, clock=clock) == 20
+
+
+def test_the_blocks_of_a_limiter_that_is_dropped_come_back(redis_server):
+    assert admitted(prefetching(QUOTA, redis_server.url), 200) == 200
+    gc.collect()
+    eventually(lambda: used(QUOTA, redis_server.url) == 200, 2)
+
+
+def test_closing_waits_for_a_return_that_is_under_way(own_redis, clock):
+    with FaultProxy(own_redis.port) as proxy:
+        limiter = prefetching("99999/hour", proxy.url, clock=clock, timeout=5)
+        limiter.refund(limiter.hit("bob"))
+        admitted(limiter, 10)
+        proxy.inject(delay(0.2))
+        clock.advance(0.1)
+        eventually(lambda: proxy.faults)
+        limiter.close()
+        assert used("99999/hour", own_redis.url, clock=clock) == 10
+
+
+def test_hits_made_while_the_process_exits_hold_no_block(redis_server):
+    code = "import atexit, ratelimit; limiter = ratelimit.Limiter('99999/h', prefetch=True)\n"
+    code += "atexit.register(lambda: [limiter.hit('ada') for _ in range(200)])"
+    environment = {**os.environ, "RATELIMIT_STORE": redis_server.url}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert used("99999/h", redis_server.url) == 200
+
+
+@pytest.mark.parametrize("decorated", [False, True])
+def test_blocks_are_back_when_an_app_has_shut_down(redis_server, clock, decorated):
+    """uvicorn then raises the SIGTERM again, so nothing runs at exit."""
+
+    async def view(request):
+        return Response()
+
+    limiter = prefetching(QUOTA, redis_server.url, clock=clock, name="api")
+    options = {"key": lambda request: "ada", "name": "api"}
+    if decorated:
+        app = Starlette(routes=[Route("/", limiter.limit(QUOTA, **options)(view))])
+    else:
+        app = Starlette(routes=[Route("/", view)])
+        app = RateLimitMiddleware(app, limiter=limiter, rules=[Rule(QUOTA, **options)])
+    with TestClient(app) as client:
+        assert all(client.get("/").is_success for _ in range(10))
+        assert used(QUOTA, redis_server.url, clock=clock, name="api") > 10
+    assert used(QUOTA, redis_server.url, clock=clock, name="api") == 10
+
+
+def test_the_rest_of_a_quotas_block_comes_back_after_an_outage(own_redis, clock):
+    with FaultProxy(own_redis.port) as proxy:
+        limiter = Limiter(QUOTA, store=proxy.url, clock=clock, prefetch=True)
+        admitted(limiter, 10)
+        proxy.plan = lambda request: cut
+        clock.advance(0.1)
+        eventually(lambda: limiter.engine.backend.store.down)
+        proxy.plan = lambda request: None
+        eventually(lambda: used(QUOTA, own_redis.url, clock=clock) == 10, 3)
+        limiter.close()
+
+
+@pytest.mark.parametrize("limit", ["99999/hour", QUOTA], ids=str)
+@pytest.mark.parametrize("call", ["hit", "peek", "wait"])
+def test_a_process_own_block_does_not_refuse_it(redis_server, clock, limit, call):
+    limiter = prefetching(limit, redis_server.url, clock=clock)
+    admitted(limiter, 10)
+    assert not limiter.hit("ada", 99999 - 9)
+    admitted(limiter, 10)
+    assert getattr(limiter, call)("ada", 99999 - 20, **({"timeout": 1} if call == "wait" else {}))
+
+
+def test_a_block_earns_no_one_a_ban(redis_server, clock):
+    def worker():
+        limiter = prefetching(None, redis_server.url, clock=clock)
+        rules = [Rule("2000/minute", key=lambda request: "ada", ban="1 hour")]
+        return TestClient(RateLimitMiddleware(Response(), limiter=limiter, rules=rules))
+
+    with_block, other = worker(), worker()
+    assert all(with_block.get("/").is_success for _ in range(10))
+    assert other.get("/").headers["x-ratelimit-remaining"] == "1989"

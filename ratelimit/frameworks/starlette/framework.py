@@ -1,6 +1,7 @@
 """Starlette's part in the middleware and the decorator."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, Self
 
 import anyio.from_thread
@@ -16,6 +17,7 @@ from ratelimit.frameworks.starlette import internals, responses
 from ratelimit.frameworks.starlette.routes import RouteIndex, entries
 from ratelimit.frameworks.unknown import UnknownFramework
 from ratelimit.model.decision import Decision, RateLimitExceeded
+from ratelimit.runtime.exits import close_all
 from ratelimit.runtime.wrapping import is_async
 from ratelimit.web.asgi import (
     App,
@@ -218,8 +220,23 @@ def view_request(connection: HTTPConnection, draft: Response | None = None) -> V
     return request
 
 
+def _close_at_shutdown(router: Router) -> None:
+    its_own = router.lifespan_context
+
+    @asynccontextmanager
+    async def lifespan(app: object) -> AsyncIterator[Any]:
+        try:
+            async with its_own(app) as state:
+                yield state
+        finally:
+            await close_all()
+
+    router.lifespan_context = lifespan
+
+
 def check_at_start(app: Starlette, stack: App) -> App:
     """The app's own stack, or if a limit cannot be enforced, one that fails to start."""
+    _close_at_shutdown(app.router)
     framework = StarletteFramework.of(app.router)
     framework.check_app()
     if not framework.problems:
