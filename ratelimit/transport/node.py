@@ -10,14 +10,15 @@ from weakref import WeakKeyDictionary
 import redis
 
 from ratelimit.runtime.drivers import Pending, call_in_loop, current_loop, serving_loop
-from ratelimit.transport.batchers import LoopBatcher, ThreadBatcher
 from ratelimit.transport.client_connection import ASYNC_ONLY
 from ratelimit.transport.connections import Connection
 from ratelimit.transport.endpoint import Endpoint, Kind, find_shards, on_shard
 from ratelimit.transport.failures import calls_for_new_connection, is_worth_resending
+from ratelimit.transport.loop_batcher import LoopBatcher
 from ratelimit.transport.pipeline import Pipeline
 from ratelimit.transport.redis_py import Address
 from ratelimit.transport.scripts import Call, Command, Reply, texts
+from ratelimit.transport.thread_batcher import ThreadBatcher
 
 T = TypeVar("T")
 
@@ -42,6 +43,7 @@ class Node:
         endpoint: Endpoint,
         *,
         needs_loop: bool,
+        may_add_connections: bool,
         max_overdue: float,
     ) -> None:
         """`connect(in_loop)` gives a connection that is not open yet. See `Topology` too."""
@@ -50,8 +52,11 @@ class Node:
         self.batchers: WeakKeyDictionary[AbstractEventLoop, LoopBatcher] = WeakKeyDictionary()
         self._connect = connect
         self._endpoint = endpoint
+        self._may_add_connections = may_add_connections
         self._serves_time = False
-        self._threads = ThreadBatcher(lambda: Pipeline(connect(False), endpoint), max_overdue)
+        self._threads = ThreadBatcher(
+            lambda: Pipeline(connect(False), endpoint), may_add_connections, max_overdue
+        )
         self._thread_spares: list[Connection] = []
         self._loop_spares: WeakKeyDictionary[AbstractEventLoop, list[Connection]]
         self._loop_spares = WeakKeyDictionary()
@@ -62,7 +67,9 @@ class Node:
         for known in self.batchers.keyrefs():
             if (old := known()) and old.is_closed():  # Calls that it left unanswered may hold it.
                 self.batchers.pop(old, None)
-        batcher = self.batchers[loop] = LoopBatcher(Pipeline(self._connect(True), self._endpoint))
+        connect, endpoint = self._connect, self._endpoint
+        batcher = LoopBatcher(lambda: Pipeline(connect(True), endpoint), self._may_add_connections)
+        self.batchers[loop] = batcher
         return batcher
 
     async def send_dedicated(self, commands: Sequence[Command], timeout: float) -> list[Reply]:

@@ -82,6 +82,7 @@ class Call:
         now: The time in microseconds, if the caller has a clock of its own.
         once: False if running the call twice in a row does no harm. Its first copy then records
             nothing under its idempotency key, which is quicker.
+        undone_if_cancelled: If its caller is cancelled, another call follows to undo it.
         kilobytes: The size of the arguments, where they may be large.
     """
 
@@ -91,6 +92,7 @@ class Call:
     shape: tuple[str, ...] = ()
     now: int | None = None
     once: bool = True
+    undone_if_cancelled: bool = False
     kilobytes: int = 0
 
     # The rest is the transport's own.

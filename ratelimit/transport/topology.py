@@ -47,11 +47,13 @@ class Topology:
         accepted: Whether Redis has served these settings at least once.
         needs_loop: Whether only an event loop can make calls.
         can_move: Whether a failure may mean that the keys are on another node now.
+        may_add_connections: Whether hits may take extra connections where Redis is far.
         max_overdue: For how long after its deadline a thread waits for another that is sending.
     """
 
     needs_loop = False
     can_move = False
+    may_add_connections = True
     max_overdue = math.inf
 
     def __init__(self, prefix: str, endpoint: Endpoint) -> None:
@@ -84,6 +86,7 @@ class Topology:
                 self._connector(address),
                 self.endpoint,
                 needs_loop=self.needs_loop,
+                may_add_connections=self.may_add_connections,
                 max_overdue=self.max_overdue,
             )
             self._nodes.setdefault(address, node)
@@ -188,6 +191,7 @@ class SingleTopology(UrlTopology):
 class ClientTopology(Topology):
     """The user's client finds its own way. A cluster's nodes still get a batcher each."""
 
+    may_add_connections = False  # The client's pool may have a bound, and the app needs it too.
     max_overdue = 5.0  # The client may have no timeouts.
 
     def __init__(self, client: Client, prefix: str, timeout: float) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import redis
+
 from tests.support.limiters import strict
 from tests.support.proxy import FaultProxy, delay
 from tests.support.servers import eventually
@@ -64,3 +66,58 @@ def test_threads_far_from_redis_take_extra_connections_and_count_exactly(own_red
         assert 1 < connections() <= 16
         limiter.close()
         eventually(lambda: connections() == 0)
+
+
+def test_threads_far_from_redis_need_one_connection_of_the_users_pool(own_redis):
+    with FaultProxy(own_redis.port, latency=0.002) as proxy, ThreadPoolExecutor(8) as pool:
+        client = redis.Redis(port=proxy.port, max_connections=2)
+        limiter = strict("300/minute", client)
+        assert all(limiter.hit("ada") for _ in range(30))
+        before = own_redis.client.info("stats")["total_connections_received"]
+        assert sum(map(bool, pool.map(limiter.hit, ["ada"] * 400))) == 270
+        assert own_redis.client.info("stats")["total_connections_received"] == before
+
+
+def test_tasks_far_from_redis_take_extra_connections_and_count_exactly(own_redis):
+    def connections():
+        return len(own_redis.client.client_list()) - 1
+
+    async def client(number):
+        await asyncio.sleep(number * 0.001)
+        return sum([bool(await limiter.ahit("ada")) for _ in range(20)])
+
+    async def main():
+        assert await client(0) + await client(0) == 40
+        assert sum(await asyncio.gather(*map(client, range(20)))) == 260
+        assert 2 < connections() <= 5  # One may be that of the thread that looks for new bans.
+        await limiter.aclose()
+
+    with FaultProxy(own_redis.port, latency=0.002) as proxy:
+        limiter = strict("300/minute", proxy.url)
+        asyncio.run(main())
+        eventually(lambda: connections() == 0)
+
+
+def test_far_from_redis_too_a_cancelled_callers_slot_is_freed_after_its_hit(own_redis):
+    async def hold():
+        async with limiter.slot("ada", 1):
+            pass
+
+    async def main():
+        for _ in range(20):
+            await hold()
+        proxy.inject(delay(0.05))
+        proxy.inject(delay(0.3))
+        other = asyncio.create_task(limiter.ahit("bob"))
+        await asyncio.sleep(0.01)
+        cancelled = asyncio.create_task(hold())
+        while proxy.faults < 2:
+            await asyncio.sleep(0.001)
+        cancelled.cancel()
+        await asyncio.wait([other, cancelled])
+        await asyncio.sleep(0.35)  # Its hit has arrived by now, whichever way it went.
+        await hold()
+
+    with FaultProxy(own_redis.port, latency=0.002) as proxy:
+        limiter = strict("300/minute", proxy.url, timeout=5)
+        asyncio.run(main())

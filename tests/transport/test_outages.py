@@ -13,7 +13,7 @@ import redis.asyncio
 import trustme
 
 from ratelimit import Limiter, StoreMisconfigured, StoreUnavailable
-from ratelimit.transport import batchers
+from ratelimit.transport import loop_batcher
 from tests.support.limiters import admitted
 from tests.support.proxy import FaultProxy
 from tests.support.servers import ROOT, RedisServer, eventually, free_port
@@ -160,7 +160,7 @@ def test_calls_past_the_bound_on_waiting_go_to_the_fallback(redis_server, monkey
         limiter = Limiter("99/minute", store=redis_server.url)
         return await asyncio.gather(*(limiter.ahit("ada") for _ in range(20)))
 
-    monkeypatch.setattr(batchers, "MAX_WAITING", 9)
+    monkeypatch.setattr(loop_batcher, "MAX_WAITING", 9)
     assert [d.degraded for d in asyncio.run(main())] == [False] * 10 + [True] * 10
     assert caplog.messages == ["9 calls are already waiting for Redis"]
 

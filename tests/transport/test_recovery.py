@@ -13,12 +13,12 @@ from ratelimit import Rule, StoreMisconfigured, StoreUnavailable
 from ratelimit.atomic import Stock
 from ratelimit.runtime.drivers import run
 from ratelimit.transport import breaker as breaker_module
-from ratelimit.transport.batchers import ThreadBatcher
 from ratelimit.transport.breaker import Breaker
 from ratelimit.transport.choose import plan_topology
 from ratelimit.transport.failures import is_permanent
 from ratelimit.transport.runner import Runner
 from ratelimit.transport.scripts import Call
+from ratelimit.transport.thread_batcher import ThreadBatcher
 from tests.support.limiters import strict
 from tests.support.proxy import FaultProxy, Hold
 from tests.support.servers import RedisServer, eventually, free_port
@@ -182,7 +182,7 @@ class StuckPipeline:
 
 def test_a_thread_takes_over_from_a_leader_that_left_without_a_word(monkeypatch):
     pipeline = StuckPipeline()
-    batcher = ThreadBatcher(lambda: pipeline, max_overdue=float("inf"))
+    batcher = ThreadBatcher(lambda: pipeline, has_extras=False, max_overdue=float("inf"))
     with ThreadPoolExecutor(2) as pool, monkeypatch.context() as patch:
         leader = pool.submit(run, batcher.send(Call("GET", "a", ())))
         pipeline.entered.wait()
@@ -202,7 +202,7 @@ def test_the_calls_of_an_interrupted_leader_are_sent_by_the_next():
 
     pipeline = Pipeline()
     batcher, calls = (
-        ThreadBatcher(lambda: pipeline, max_overdue=0),
+        ThreadBatcher(lambda: pipeline, has_extras=False, max_overdue=0),
         [Call("GET", n, ()) for n in "abc"],
     )
     with ThreadPoolExecutor(3) as pool:
@@ -221,7 +221,7 @@ def test_the_calls_of_an_interrupted_leader_are_sent_by_the_next():
 
 def test_a_thread_gives_up_on_a_leader_that_is_long_overdue():
     pipeline = StuckPipeline()
-    batcher = ThreadBatcher(lambda: pipeline, max_overdue=0)
+    batcher = ThreadBatcher(lambda: pipeline, has_extras=False, max_overdue=0)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(run, batcher.send(Call("GET", "a", ())))
         pipeline.entered.wait()

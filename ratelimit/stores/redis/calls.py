@@ -18,21 +18,25 @@ def hit_call(layout: Layout, hit: Hit, with_marks: bool = True) -> Call:
     keys: tuple[str, ...] = ()
     shape: tuple[str, ...] = ()
     args: tuple[str, ...] = (id,)
-    once = False
+    once = undone = False
     for check in hit.checks:
         subject, _, kinds = check.key.partition("~")
         keys += (f"{layout.start}{subject}}}:ban",)
         shape += (check.policy.spec,)
         args += (_with_ticket(kinds, hit, check) if check.ticket or hit.margin else kinds,)
+        if check.ticket:
+            undone = True
         for counter in check.counters:
             keys += (f"{layout.start}{subject}}}{kinds}:{counter.id}",)
             shape += (_quota_spec(counter, hit.now) if counter.quota else counter.spec,)
             args += ("1" if counter.is_slots else f"{check.cost}",)
             if not counter.is_log:
                 once = hit.id != 0
+            elif counter.is_slots:
+                undone = True
     if not with_marks:
         keys, shape = (keys[1], *keys[1:]), ("?", *shape[1:])
-    return Call(script("hit"), keys, args, shape, hit.now, once)
+    return Call(script("hit"), keys, args, shape, hit.now, once, undone)
 
 
 def _with_ticket(kinds: str, hit: Hit, check: Check) -> str:
