@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 
 from ratelimit.model.counters import MANUAL
 from ratelimit.model.hits import Check, Hit
@@ -15,7 +14,7 @@ from ratelimit.runtime.clock import real_time
 from ratelimit.runtime.drivers import current_loop
 from ratelimit.runtime.errors import StoreUnavailable
 from ratelimit.runtime.renewal import watchdog
-from ratelimit.runtime.threads import result_of
+from ratelimit.runtime.threads import until_done
 from ratelimit.stores.base import SETTING_CHANGE_LIFETIME, SETTINGS_PAGE, Setting, Store
 from ratelimit.stores.marks import time_left
 
@@ -148,8 +147,7 @@ class SettingsCopy:
         if reader:
             # A blocking caller must not wait for a task of the event loop that it is blocking.
             if current_loop() or reader[0] != threading.get_ident():
-                with suppress(TimeoutError):
-                    await result_of(reader[1], LONGEST_LOAD)
+                await until_done(reader[1], LONGEST_LOAD)
             return
         try:
             started = time.monotonic()

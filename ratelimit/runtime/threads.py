@@ -1,10 +1,12 @@
 """Do work in a thread of its own, and wait for it from a task or another thread."""
 
+import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
+from ratelimit.runtime.drivers import current_loop
 from ratelimit.runtime.timeouts import wait_for
 
 T = TypeVar("T")
@@ -46,3 +48,11 @@ async def result_of(future: Future[T], seconds: float) -> T:
     """Wait for the result of a future that is running, or raise `TimeoutError`."""
     await wait_for(future, seconds)
     return future.result()
+
+
+async def until_done(future: Future[None], seconds: float) -> None:
+    """Wait for a future, or for that long. Unlike `result_of` it does not poll, so a crowd may."""
+    if current_loop():
+        await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
+    else:
+        wait([future], seconds)

@@ -18,7 +18,7 @@ from ratelimit import Limiter
 from ratelimit.transport import pipeline
 from tests.support.limiters import admitted, every_algorithm, strict
 from tests.support.processes import in_forks
-from tests.support.proxy import FaultProxy, lose_reply
+from tests.support.proxy import FaultProxy, delay, lose_reply
 from tests.support.servers import eventually
 
 
@@ -290,3 +290,22 @@ def test_interrupts_in_one_thread_never_disturb_another(redis_server):
             signal.signal(signal.SIGALRM, former)
     assert other.result() == [999_999 - n for n in range(len(other.result()))]
     assert limiter.hit("ada")
+
+
+def test_tasks_that_wait_for_a_slow_first_call_leave_the_loop_idle(own_redis):
+    """Thousands that polled would starve that call, and so pass a busy start off as an outage."""
+
+    class Loop(asyncio.SelectorEventLoop):
+        def call_at(self, *args, **options):
+            timers.append(args)
+            return super().call_at(*args, **options)
+
+    async def main():
+        async with limiter:
+            return await asyncio.gather(*(limiter.ahit(n) for n in range(200)))
+
+    with FaultProxy(own_redis.port) as proxy, asyncio.Runner(loop_factory=Loop) as runner:
+        proxy.inject(delay(0.3), when=lambda request: b"ZRANGEBYSCORE" in request.data)
+        limiter, timers = Limiter("1/minute", store=proxy.url, timeout=5), []
+        assert all(runner.run(main()))
+    assert len(timers) < 2 * 200
