@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ratelimit import Limiter
+from ratelimit.engine import write_back
 from ratelimit.testing import FakeClock
 from tests.support import servers
 from tests.support.servers.programs import require
@@ -38,6 +39,14 @@ def pytest_terminal_summary(terminalreporter):
 def no_ambient_settings(monkeypatch):
     monkeypatch.delenv("RATELIMIT_STORE", raising=False)
     monkeypatch.delenv("RATELIMIT_ENABLED", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_write_back_left_over():
+    """The servers that tests stop never come back, so limiters would go on probing them."""
+    yield
+    for each in list(write_back._kept):
+        each._stop()
 
 
 @pytest.fixture(scope="session")

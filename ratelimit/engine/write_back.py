@@ -5,11 +5,12 @@ import math
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
+from weakref import WeakSet
 
 from ratelimit.model.counters import KINDS
 from ratelimit.model.hits import hit_ids
 from ratelimit.model.keys import subject_of
-from ratelimit.model.rates import DAY
+from ratelimit.model.rates import DAY, SECOND
 from ratelimit.runtime.clock import Clock, instant, read_clock
 from ratelimit.runtime.errors import NotApplied, StoreUnavailable
 from ratelimit.runtime.exits import close_at_exit
@@ -24,10 +25,18 @@ CHANGES_PER_CALL = 100
 RETRY_SECONDS = 0.2
 FAILURES_PER_PASS = 10  # On a cluster, other subjects may be on nodes that are back.
 TIDY_INTERVAL = 10_000_000
+MAX_KEPT = 100  # Each has a thread that probes its store.
 
 _overflow = ThrottledLog(
     logging.ERROR, "The outage has outlasted %s changes; later ones will not reach the store"
 )
+_too_many = ThrottledLog(
+    logging.ERROR,
+    "Over %s limiters have hits to write back, and those that are dropped now lose them. "
+    "Make one Limiter for each process, not one for each job.",
+)
+
+_kept: WeakSet["WriteBack"] = WeakSet()  # Those that may outlive their limiters.
 
 
 class _Backlog:
@@ -60,6 +69,7 @@ class WriteBack:
                 if self._size < MAX_CHANGES or self._tidy():
                     self._backlog(subject_of(change.key)).changes.append(change)
                     self._size += 1
+                    self._outlive_limiter(change.counter.lifetime)
                 else:
                     _overflow.log(f"{MAX_CHANGES:,}")
 
@@ -68,11 +78,14 @@ class WriteBack:
         now = instant(read_clock(self._clock))
         with self._lock:
             self._seal(subject, self._backlog(subject), now).append((changes, guard))
+            self._outlive_limiter(max([change.counter.lifetime for change in changes], default=0))
 
     def add_ban(self, subject: str, scope: str, ends: int) -> None:
         """Keep a ban or a pause."""
+        now = instant(read_clock(self._clock))
         with self._lock:
             self._backlog(subject).bans[scope] = ends
+            self._outlive_limiter(ends - now)
 
     async def flush(self, subject: str) -> None:
         """Send what is kept for one subject. Any number of callers may do so at once."""
@@ -127,6 +140,17 @@ class WriteBack:
     def _stop(self) -> None:
         self._watched = False
         watchdog.drop(self)
+        _kept.discard(self)
+
+    def _outlive_limiter(self, lifetime: int) -> None:
+        """Go on trying for as long as a change counts, even if the limiter is dropped."""
+        if self._store.needs_loop:
+            return
+        if self in _kept or len(_kept) < MAX_KEPT:
+            _kept.add(self)
+            watchdog.keep_alive(self, lifetime / SECOND)
+        else:
+            _too_many.log(MAX_KEPT)
 
     def _backlog(self, subject: str) -> _Backlog:
         if not self._watched:

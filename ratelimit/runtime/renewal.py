@@ -99,9 +99,9 @@ class Watchdog:
         self._add(job, interval, in_loop, time.monotonic())
 
     def keep_alive(self, job: Renewable, seconds: float) -> None:
-        """Go on with a repeated job for this long, even if its owner is dropped."""
+        """Go on with a repeated job for at least this long, even if its owner is dropped."""
         if renewal := self._renewals.get(id(job)):
-            renewal.kept_until = time.monotonic() + seconds
+            renewal.kept_until = max(renewal.kept_until, time.monotonic() + seconds)
             renewal.kept = job
 
     def drop(self, lease: Renewable) -> None:

@@ -1,5 +1,6 @@
 """An outage continues from the last known usage, and the store is told of it afterwards."""
 
+import gc
 import time
 from contextlib import contextmanager
 
@@ -232,3 +233,12 @@ def test_a_process_that_ends_just_after_an_outage_still_writes_back(own_redis):
     in_forks(1, work)
     assert limiter.usage("ada")[0].used == 5
     limiter.close()
+
+
+def test_a_limiter_that_is_dropped_during_an_outage_still_writes_back(own_redis, new, clock):
+    with outage(own_redis):
+        assert admitted(Limiter("20/hour", store=own_redis.url, clock=clock), 5) == 5
+        gc.collect()
+    observer = new("20/hour")
+    eventually(lambda: observer.usage("ada")[0].used == 5, 3)
+    eventually(lambda: not write_back._kept, 3)
