@@ -101,18 +101,22 @@ def _redis_time(report, server):
 
 
 def _redis_time_while_expiring(report, server):
-    """Under steady traffic, hits leave the window as fast as they come."""
-    rate, limit = 4000, "1000/second"
+    """Under steady traffic, hits leave the window as fast as they come.
+
+    The window is long enough for its older hits to be packed, as those of a minute are.
+    """
+    rate, window = 2000, 5
+    limit, per_window = f"1000/{window} seconds", rate * window
 
     def sample(hit, hits_a_key):
         server.client.flushall()
         start = time.perf_counter()
-        for n in range(2 * rate):
+        for n in range(per_window * 3 // 2):
             while time.perf_counter() < start + n / rate:
                 pass
-            if n == rate:  # The first window is full.
+            if n == per_window:  # The first window is full.
                 server.client.config_resetstat()
-            assert hit(peers.KEYS[n % (rate // hits_a_key)])
+            assert hit(peers.KEYS[n % (per_window // hits_a_key)])
         return _script_time(server)
 
     moving = peers.limits_strategy(server.url, "moving")
@@ -124,7 +128,7 @@ def _redis_time_while_expiring(report, server):
         name: lambda hit=hit: {f"{size} hits a key": sample(hit, size) for size in (10, 100)}
         for name, hit in hits.items()
     }
-    report.table("Redis µs for a lone hit, under steady traffic", interleaved(contenders))
+    report.table("Redis µs for a lone hit, under steady traffic", interleaved(contenders, 3))
 
 
 def _imports(report):

@@ -146,8 +146,9 @@ class Prefetcher:
         await self.renew()
 
     async def _give_back(self, hit: Hit, changes: Sequence[Amendment]) -> None:
-        # A call that gets no answer may have run, so only its repeatable changes are sent again.
-        # If Redis has gone, a call that changes nothing finds that out first, and the rest is kept.
+        # A return to a quota that gets no answer may have run, so it cannot be sent again. If Redis
+        # has gone, a call that changes nothing finds that out first. The real call then fails
+        # unsent, and is written back after the outage.
         trial = [each._replace(new=each.old) for each in changes if not each.repeatable()]
         if trial and self._store.remote:
             with suppress(StoreUnavailable):

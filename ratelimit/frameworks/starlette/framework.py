@@ -235,7 +235,10 @@ def _close_at_shutdown(router: Router) -> None:
 
 
 def check_at_start(app: Starlette, stack: App) -> App:
-    """The app's own stack, or if a limit cannot be enforced, one that fails to start."""
+    """The app's own stack, or if a limit cannot be enforced, one that fails to start.
+
+    The app is also made to finish its limiters' work with the store when it shuts down.
+    """
     _close_at_shutdown(app.router)
     framework = StarletteFramework.of(app.router)
     framework.check_app()
